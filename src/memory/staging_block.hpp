@@ -16,7 +16,7 @@ struct SlotView {
   std::size_t size = 0;
 
   SlotView part(std::size_t offset, std::size_t length) const {
-    return {host + offset, device + offset, length};
+    return {host + offset, device != 0 ? device + offset : 0, length};
   }
 };
 

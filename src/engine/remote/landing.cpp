@@ -1,20 +1,24 @@
 #include "engine/remote/landing.hpp"
 
-#include <cstring>
-
-#include "storage/remote/transport.hpp"
+#include <atomic>
 
 namespace headrace::engine {
 namespace {
 
 // A GPU's link is faster than any network. These are for when the connections keep every core busy,
 // and a worker has to wait some milliseconds for one.
-constexpr std::size_t most_ready = 12;
+constexpr std::size_t most_ready = 48;
 constexpr std::size_t most_senders = 4;
+// A sender waits once for this many, and no other is called until more are ready.
+constexpr std::size_t trays_at_once = 4;
 // Sending sooner would keep a core busy with small copies; later, hold a slot for a slow server.
 constexpr std::chrono::milliseconds longest_filling(2);
-// The lock is held for less than a microsecond, and sleeping on it costs many.
-constexpr std::chrono::microseconds lock_spin(10);
+
+unsigned number_of_thread() {
+  static constinit std::atomic<unsigned> next{0};
+  thread_local const unsigned number = next++;
+  return number;
+}
 
 }  // namespace
 
@@ -29,46 +33,47 @@ std::shared_ptr<Landing> Landing::open(const Job& job, std::uint32_t place) {
 }
 
 std::uint64_t Landing::take(const Piece& piece, const std::byte* bytes) {
-  std::unique_lock lock(mutex_, std::defer_lock);
-  if (!base::spin_until([&] { return lock.try_lock(); }, lock_spin)) lock.lock();
-  Segment segment = filling_ ? filling_->cargo.add(piece) : Segment();
-  const bool turns_over = segment.size == 0;
-  if (turns_over && begin_load()) segment = filling_->cargo.add(piece);
-  Load* const load = filling_.get();
-  if (load != nullptr) ++load->writers;
+  Berth& berth = berths_[number_of_thread() % berths_.size()];
+  std::unique_lock lock(berth.mutex);
+  if (const auto taken = berth.tray ? berth.tray->take(piece, bytes) : 0) return taken;
+  replace_tray(berth);
+  const std::uint64_t taken = berth.tray ? berth.tray->take(piece, bytes) : 0;
   lock.unlock();
-  if (load != nullptr) {
-    std::memcpy(load->slot->data() + segment.at, bytes, segment.size);
-    --load->writers;
-  }
-  if (turns_over) dispatch(std::unique_lock(mutex_));
-  return segment.size;
+  dispatch(std::unique_lock(mutex_));
+  return taken;
 }
 
-bool Landing::begin_load() {
-  if (filling_) ready_.push_back(std::move(filling_));
-  if (ready_.size() < most_ready) {
-    auto slots = memory::StagingPool::instance().lend(1, /*briefly=*/true);
-    if (!slots.empty()) filling_ = std::make_unique<Load>(std::move(slots.front()), place_);
-  }
-  refused_ = refused_ || !filling_;
-  return filling_ != nullptr;
+void Landing::vacate(Berth& berth) {
+  const std::lock_guard lock(mutex_);
+  if (berth.tray) ready_.push_back(std::move(berth.tray));
+}
+
+void Landing::replace_tray(Berth& berth) {
+  const std::lock_guard lock(mutex_);
+  if (berth.tray) ready_.push_back(std::move(berth.tray));
+  if (ready_.size() < most_ready) berth.tray = cutter_.next(place_);
+  refused_ = refused_ || !berth.tray;
 }
 
 Sight Landing::look() noexcept {
+  const auto stale = base::Clock::now() - longest_filling;
+  for (Berth& berth : berths_) {
+    const std::unique_lock lock(berth.mutex, std::try_to_lock);
+    if (lock && berth.tray && berth.tray->begun() < stale) vacate(berth);
+  }
   std::unique_lock lock(mutex_);
   if (closed_) return Sight::end;
-  if (filling_ && senders_ == 0 && base::Clock::now() - filling_->begun > longest_filling) {
-    ready_.push_back(std::move(filling_));
-    dispatch(std::move(lock));
-  }
+  dispatch(std::move(lock));
   return Sight::nothing_new;
 }
 
 void Landing::close(Then then) {
+  for (Berth& berth : berths_) {
+    const std::lock_guard lock(berth.mutex);
+    if (berth.tray) vacate(berth);
+  }
   std::unique_lock lock(mutex_);
   closed_ = true;
-  if (filling_) ready_.push_back(std::move(filling_));
   if (ready_.empty() && senders_ == 0) {
     lock.unlock();
     return then();
@@ -79,7 +84,7 @@ void Landing::close(Then then) {
 
 /// Calls another sender if one is needed: without the lock, as it may take this thread's core.
 void Landing::dispatch(std::unique_lock<std::mutex> lock) noexcept {
-  if (senders_ >= std::min(ready_.size(), most_senders)) return;
+  if (senders_ == most_senders || ready_.size() <= senders_ * trays_at_once) return;
   ++senders_;
   const unsigned pool_size = job_.resources().pool_size();
   lock.unlock();
@@ -89,11 +94,13 @@ void Landing::dispatch(std::unique_lock<std::mutex> lock) noexcept {
 bool Landing::take_turn(const Turn& turn) noexcept {
   std::unique_lock lock(mutex_);
   while (!ready_.empty()) {
-    std::unique_ptr<Load> load = std::move(ready_.front());
-    ready_.pop_front();
+    Trays trays;
+    for (; !ready_.empty() && trays.size() < trays_at_once; ready_.pop_front()) {
+      trays.push_back(std::move(ready_.front()));
+    }
     lock.unlock();
-    send(*load);
-    load.reset();
+    send(trays);
+    trays.clear();
     lock.lock();
     if (std::exchange(refused_, false)) {
       lock.unlock();
@@ -109,13 +116,19 @@ bool Landing::take_turn(const Turn& turn) noexcept {
   return false;
 }
 
-void Landing::send(const Load& load) const noexcept {
-  base::poll_until([&] { return load.writers == 0; });
+void Landing::send(const Trays& trays) const noexcept {
   Outcome& outcome = job_.outcome();
   if (outcome.stopping()) return;
   try {
-    load.cargo.copy(job_, *load.slot);
-    outcome.count(Direction::read, Route::remote, load.cargo.task().payload, /*staged=*/true);
+    const Context context = job_.contexts()[place_ - 1];
+    cuda::LaneLease lane(context);
+    std::uint64_t bytes = 0;
+    for (const auto& tray : trays) {
+      tray->queue(job_, context, lane);
+      bytes += tray->payload();
+    }
+    await_cargo(lane, bytes);
+    outcome.count(Direction::read, Route::remote, bytes, /*staged=*/true);
   } catch (...) {
     outcome.fail(std::current_exception());
   }

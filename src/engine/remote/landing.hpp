@@ -1,22 +1,25 @@
 #pragma once
 
-#include <atomic>
+#include <array>
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <vector>
 
-#include "engine/remote/cargo.hpp"
 #include "engine/remote/fan_out.hpp"
+#include "engine/remote/tray.hpp"
 #include "engine/watcher.hpp"
 #include "engine/workers.hpp"
+#include "storage/remote/transport.hpp"
 
 namespace headrace::engine {
 
 /// Takes what a transfer's connections bring for one GPU, as it arrives.
 ///
 /// Were each request to hold a slot, staging would limit the requests in flight, and lie empty for
-/// most of each round trip. So they all fill one slot together, which a worker sends once it is
-/// full, or has waited for a moment.
+/// most of each round trip. Were all to fill one slot, the transport's threads would spend half
+/// their time on its lock, as libcurl hands over 16 KiB at a time. So each of those threads fills a
+/// tray of its own, which a worker sends once it is full, or has waited for a moment.
 class Landing final : public Work, public std::enable_shared_from_this<Landing> {
  public:
   /// Throws if there can be no thread to serve it.
@@ -32,26 +35,28 @@ class Landing final : public Work, public std::enable_shared_from_this<Landing> 
   bool take_turn(const Turn& turn) noexcept override;
 
  private:
-  struct Load {
-    Load(memory::StagingPool::Slot lent, std::uint32_t place)
-        : slot(std::move(lent)), cargo(Direction::read, place) {}
+  using Trays = std::vector<std::unique_ptr<Tray>>;
 
-    memory::StagingPool::Slot slot;
-    Cargo cargo;
-    base::Clock::time_point begun = base::Clock::now();
-    std::atomic<unsigned> writers = 0;
+  /// One thread's place, on cache lines of its own. Its lock comes before the landing's, and is
+  /// held until a tray that leaves is among the ready ones, so that `close` misses none.
+  struct alignas(128) Berth {
+    std::mutex mutex;
+    std::unique_ptr<Tray> tray;
   };
 
-  bool begin_load();
+  void vacate(Berth& berth);
+  void replace_tray(Berth& berth);
   Sight look() noexcept;
   void dispatch(std::unique_lock<std::mutex> lock) noexcept;
-  void send(const Load& load) const noexcept;
+  void send(const Trays& trays) const noexcept;
 
+  std::array<Berth, storage::remote::most_loops> berths_;
   const Job& job_;
   const std::uint32_t place_;
-  std::mutex mutex_;
-  std::unique_ptr<Load> filling_;
-  std::deque<std::unique_ptr<Load>> ready_;
+
+  std::mutex mutex_;  // Guards the rest.
+  TrayCutter cutter_;
+  std::deque<std::unique_ptr<Tray>> ready_;
   unsigned senders_ = 0;
   bool refused_ = false;
   bool closed_ = false;

@@ -2,12 +2,14 @@
 
 #include <map>
 
+#include "base/settings.hpp"
 #include "engine/remote/cargo.hpp"
 #include "engine/remote/fetches.hpp"
 #include "engine/remote/traffic.hpp"
 #include "engine/sort.hpp"
 #include "engine/sweep.hpp"
 #include "engine/watcher.hpp"
+#include "memory/staging_pool.hpp"
 #include "storage/remote/remote.hpp"
 
 namespace headrace::engine {
@@ -40,7 +42,7 @@ class Consignment {
       Segment segment = has_cargo ? cargoes_.back().add(piece) : Segment();
       if (segment.size == 0) {
         if (cargoes_.size() >= most_slots) return 0;
-        segment = cargoes_.emplace_back(Direction::write, place).add(piece);
+        segment = cargoes_.emplace_back(Direction::write, place, base::max_task_bytes).add(piece);
       }
       stretch = {cargoes_.size() - 1, segment.at, segment.size};
     }
@@ -80,7 +82,7 @@ class Consignment {
     const auto held = std::make_shared<std::vector<StagingPool::Slot>>(std::move(slots));
     const auto copy = [this, held](Sweep::Cursor& cursor) {
       if (!cursor.next()) return;
-      for (std::size_t i = 0; i < cargoes_.size(); ++i) cargoes_[i].copy(*job_, *(*held)[i]);
+      for (std::size_t i = 0; i < cargoes_.size(); ++i) fill(*(*held)[i], cargoes_[i]);
     };
     const auto then = [this, held, done] {
       slots_ = std::move(*held);
@@ -90,6 +92,13 @@ class Consignment {
         std::make_shared<Sweep>(1, job_->outcome().shared_from_this(), copy, then), 1,
         /*brief=*/false, job_->resources().pool_size());
     return true;
+  }
+
+  void fill(memory::StagingBlock& slot, const Cargo& cargo) const {
+    const Context context = job_->context_of(cargo.task());
+    cuda::LaneLease lane(context);
+    cargo.queue(*job_, slot.pin_for(context), lane);
+    await_cargo(lane, cargo.task().payload);
   }
 
   void send(const Done& done) {

@@ -12,7 +12,7 @@ namespace headrace::storage::remote {
 namespace {
 
 // Each request in flight has one. Larger ones save few system calls, and fall out of the caches.
-constexpr long buffer_bytes = 128 * KiB;
+constexpr long buffer_bytes = 64 * KiB;
 constexpr std::size_t most_headers = 512;
 
 // Another program that this process starts must not hold our connections open.

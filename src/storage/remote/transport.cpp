@@ -16,7 +16,6 @@
 namespace headrace::storage::remote {
 namespace {
 
-constexpr unsigned most_loops = 32;
 // At 30 ms a request and 100 MB/s a connection, this many fill the fastest network cards.
 constexpr rlim_t most_automatic = 512;
 // A few requests share a thread, and so its connections.

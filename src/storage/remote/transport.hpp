@@ -8,6 +8,9 @@
 /// thread could not keep up with a fast network, as it decrypts and copies every byte.
 namespace headrace::storage::remote {
 
+/// The most threads that it runs.
+inline constexpr unsigned most_loops = 32;
+
 /// The most requests in flight, by the `connections` setting.
 unsigned most_connections();
 
