@@ -201,6 +201,55 @@ TEST_F(Reading, ManyTransfersToTheGpuShareTheSmallestBudgetWithLocalOnes) {
   EXPECT_EVENTUALLY(stats().staging_bytes <= kSmallestBudget);
 }
 
+TEST_F(Reading, ManyConnectionsLandOddPiecesOnTheGpuAtOnce) {
+  NEEDS_GPU();
+  const auto list = RangeList::scattered(300, 200 * kKiB);
+  const Bytes large = random_bytes(list.file_end());
+  folder.put("large", large);
+  Bytes expected = filled(list.span_end());
+  list.model_read(large, expected);
+  const File file = at("http", "large").open();
+  const Memory memory(MemoryKind::device, list.span_end());
+  for (const std::uint64_t budget : {kSmallestBudget, 8 * kSmallestBudget}) {
+    const config::Scope scope{{"staging_bytes", budget}, {"task_bytes", 512 * kKiB}};
+    memory.reset();
+    const Report report = Batch().read_ranges(file, memory.span(), list.ranges()).submit().report();
+    EXPECT_EQ(report.staged_bytes, list.total());
+    EXPECT_BYTES(memory.bytes(), expected);
+    EXPECT_EQ(stats().staging_bytes_in_use, 0U);
+  }
+}
+
+TEST_F(Reading, AStalledServerHoldsNoStaging) {
+  NEEDS_GPU();
+  const File file = at("http").open();
+  const Memory memory(MemoryKind::device, 1000);
+  fault("stall");
+  const Future future = file.read_async(memory.span());
+  EXPECT_EVENTUALLY(future.progress().moved == 500 && stats().staging_bytes_in_use == 0);
+  server.call("release");
+  EXPECT_EQ(future.result(), memory.size());
+  EXPECT_BYTES(memory.bytes(), slice(content, 0, memory.size()));
+}
+
+TEST_F(Reading, StagingThatCannotBePinnedStillServes) {
+  NEEDS_STAND_IN();
+  in_fresh_process([&] {
+    const auto list = RangeList::strided(3000, 1000, 1040);
+    Bytes expected;
+    list.model_read(content, expected);
+    const RawMemory memory(list.total());
+    {
+      const FailCall no_registering("cuMemHostRegister", {kCudaOutOfMemory});
+      Batch batch;
+      batch.read_ranges(at("http"), Span(memory.data(), list.total()), list.ranges());
+      EXPECT_EQ(batch.submit().result(), list.total());
+    }
+    EXPECT_EQ(stats().kernel_launches, 0U);
+    EXPECT_BYTES(download(memory.data(), list.total()), expected);
+  });
+}
+
 TEST_F(Reading, BodiesWaitWithoutTimingOutWhileStagingIsFull) {
   NEEDS_GPU();
   const config::Scope scope{{"staging_bytes", kSmallestBudget}, {"threads", 1U}};
