@@ -50,6 +50,10 @@ bool Gate::open() {
   return pending_.empty();
 }
 
+void Gate::hold_back(const Stream& stream) const {
+  for (const Event& event : pending_) stream.wait(event);
+}
+
 void wait_for(const After& after, std::span<const Context> contexts) {
   Gate gate(after, contexts);
   base::poll_until([&] { return gate.open(); });

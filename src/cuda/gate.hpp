@@ -21,8 +21,11 @@ class Gate {
   /// Whether the work has finished. Never blocks; throws if its context has failed.
   bool open();
 
-  /// The work that was unfinished at the last look.
-  const std::vector<Event>& pending() const noexcept { return pending_; }
+  /// Whether it had at the last look.
+  bool was_open() const noexcept { return pending_.empty(); }
+
+  /// Makes the later work on `stream` wait for it.
+  void hold_back(const Stream& stream) const;
 
  private:
   void add(const Stream& stream);

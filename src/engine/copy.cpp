@@ -8,6 +8,7 @@
 #include "cuda/gate.hpp"
 #include "cuda/lane.hpp"
 #include "engine/ordered/submit.hpp"
+#include "engine/overlap.hpp"
 #include "engine/transfer.hpp"
 #include "engine/watcher.hpp"
 
@@ -29,31 +30,23 @@ void check(const Copy& one) {
 }
 
 void check(std::span<const Copy> copies) {
-  struct Use {
-    std::uint64_t start;
-    std::uint64_t end;
-    bool changes;
-  };
-  std::vector<Use> uses;
-  for (const Copy& one : copies) {
+  base::LargeVector<engine::Use> uses;
+  uses.reserve(2 * copies.size());
+  for (std::uint32_t number = 0; number < copies.size(); ++number) {
+    const Copy& one = copies[number];
     check(one);
     const std::size_t size = one.source.size();
     if (size == 0) continue;
     const std::uint64_t to = address_of(one.destination.data());
     const std::uint64_t from = address_of(one.source.data());
-    uses.insert(uses.end(), {{to, to + size, true}, {from, from + size, false}});
+    uses.insert(uses.end(), {{to, to + size, number, true}, {from, from + size, number, false}});
   }
-  std::ranges::sort(uses, {}, &Use::start);
-  std::uint64_t used = 0;
-  std::uint64_t changed = 0;
-  for (const Use& use : uses) {
-    if (use.start < (use.changes ? used : changed)) {
-      base::fail("cannot copy: {} overlap", copies.size() == 1 ? "the source and the destination"
-                                                               : "a destination and another span");
-    }
-    used = std::max(used, use.end);
-    if (use.changes) changed = std::max(changed, use.end);
-  }
+  const auto overlap = engine::find_overlap(uses);
+  if (!overlap) return;
+  const auto [first, second] = *overlap;
+  if (first == second) base::fail("cannot copy: the source and the destination overlap");
+  base::fail("cannot copy: a destination and another span overlap, in copies {} and {}",
+             std::min(first, second), std::max(first, second));
 }
 
 std::vector<Context> contexts_of(std::span<const Copy> copies) {
@@ -127,10 +120,7 @@ Future queue_directly(const Copy& one, const Stream& given, const After& after) 
   }
   const cuda::Current current(stream.context());
   cuda::refuse_capture(stream);
-  if (!after.is_default()) {
-    const cuda::Gate gate(after, contexts);
-    for (const Event& event : gate.pending()) stream.wait(event);
-  }
+  if (!after.is_default()) cuda::Gate(after, contexts).hold_back(stream);
   const Event end = Event::create(stream.context());
   const auto outcome = std::make_shared<engine::Outcome>(one.source.size(), /*cancellable=*/false);
   outcome->leave_out_of_counts();
@@ -150,7 +140,7 @@ Future queue_directly(const Copy& one, const Stream& given, const After& after) 
 }  // namespace
 
 void copy(const Span& destination, const Span& source, const After& after) {
-  const Copy one = {destination.with_owner(nullptr), source.with_owner(nullptr)};
+  const Copy one = {destination, source};
   copy({&one, 1}, after);
 }
 

@@ -8,27 +8,13 @@
 namespace headrace::engine {
 namespace {
 
-struct Use {
-  std::uint64_t start;
-  std::uint64_t end;
-  std::uint32_t piece;
-  bool changes;
-};
-
 void refuse_overlap(const Request& request, base::LargeVector<Use>& uses, const char* where) {
-  sort_by(uses, [](const Use& use) { return use.start; });
-  Use furthest = {};
-  Use furthest_change = {};
-  for (const Use& use : uses) {
-    const Use& rival = use.changes ? furthest : furthest_change;
-    if (use.start < rival.end) {
-      base::fail("cannot both {} and {}: pieces {} and {} overlap in {}, and have no order",
-                 request.describe(request.pieces[rival.piece]),
-                 request.describe(request.pieces[use.piece]), rival.piece, use.piece, where);
-    }
-    if (use.end > furthest.end) furthest = use;
-    if (use.changes && use.end > furthest_change.end) furthest_change = use;
-  }
+  const auto overlap = find_overlap(uses);
+  if (!overlap) return;
+  const auto [first, second] = *overlap;
+  base::fail("cannot both {} and {}: pieces {} and {} overlap in {}, and have no order",
+             request.describe(request.pieces[first]), request.describe(request.pieces[second]),
+             first, second, where);
 }
 
 void collect(const Request& request, const Entry& entry, std::uint64_t Piece::* start,
@@ -43,6 +29,19 @@ void collect(const Request& request, const Entry& entry, std::uint64_t Piece::* 
 }
 
 }  // namespace
+
+std::optional<std::pair<std::uint32_t, std::uint32_t>> find_overlap(base::LargeVector<Use>& uses) {
+  sort_by(uses, [](const Use& use) { return use.start; });
+  Use furthest = {};
+  Use furthest_change = {};
+  for (const Use& use : uses) {
+    const Use& rival = use.changes ? furthest : furthest_change;
+    if (use.start < rival.end) return std::pair(rival.piece, use.piece);
+    if (use.end > furthest.end) furthest = use;
+    if (use.changes && use.end > furthest_change.end) furthest_change = use;
+  }
+  return std::nullopt;
+}
 
 void refuse_overlap_in_memory(const Request& request) {
   if (request.pieces.size() < 2) return;

@@ -75,7 +75,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   }
 
   void pass_gate() {
-    if (gate_.pending().empty()) return open_files();
+    if (gate_.was_open()) return open_files();
     watch([self = shared_from_this()] { return self->look_at_gate(); });
   }
 

@@ -108,7 +108,7 @@ std::shared_ptr<Outcome> submit_to_stream(Request request, const Stream& given, 
     open_files(*job, /*create=*/true);
     job->plan();
     job->leave_cufile_to_reaper();
-    for (const Event& event : gate.pending()) stream.wait(event);
+    gate.hold_back(stream);
     if (!job->tasks().empty()) {
       const char* const obstacle = job->obstacle_to_stream();
       if (obstacle == nullptr) conductor = conductor_for(job, stream, bytes_done);
