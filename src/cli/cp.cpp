@@ -5,8 +5,10 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <cstdio>
 #include <deque>
 #include <filesystem>
+#include <fstream>
 #include <optional>
 #include <system_error>
 #include <vector>
@@ -16,6 +18,7 @@
 #include "headrace/interrupt.hpp"
 #include "headrace/location.hpp"
 #include "progress.hpp"
+#include "spool.hpp"
 #include "text.hpp"
 
 namespace headrace::cli {
@@ -66,6 +69,26 @@ class DeferSignals {
   }
 };
 
+/// Shows a bar, and the speed since its construction.
+class Bar {
+ public:
+  explicit Bar(ProgressLine& line) : line_(line) {}
+
+  void show(const Progress& now) const {
+    constexpr std::size_t kWidth = 20;
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
+    line_.show(
+        formatted("[{:{}}]  {} of {}, {} GB/s", std::string(now.moved * kWidth / now.total, '#'),
+                  kWidth, format_size(now.moved), format_size(now.total),
+                  format_speed(static_cast<double>(now.moved) / elapsed.count())),
+        now.moved, now.total);
+  }
+
+ private:
+  ProgressLine& line_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
 /// Reads ahead into a ring of buffers, and writes them in ascending order, as object stores need.
 class Pipeline {
  public:
@@ -78,14 +101,14 @@ class Pipeline {
   }
 
   void run(ProgressLine& progress) {
-    const auto start = std::chrono::steady_clock::now();
+    const Bar bar(progress);
     while (written_ < size_) {
       DeferSignals::check();
       read_ahead();
       (writing_.empty() ? reading_ : writing_).front().transfer.wait(10ms);
       pass_on_reads();
       retire_writes();
-      show(progress, std::chrono::steady_clock::now() - start);
+      bar.show({moved(), size_});
     }
   }
 
@@ -124,19 +147,14 @@ class Pipeline {
     }
   }
 
-  void show(ProgressLine& progress, std::chrono::duration<double> elapsed) const {
+  std::uint64_t moved() const {
     // A byte counts half when it has been read, so that the bar moves whichever side is slow.
     std::uint64_t halves = 2 * written_;
     for (const Chunk& chunk : reading_) halves += chunk.transfer.progress().moved;
     for (const Chunk& chunk : writing_) {
       halves += chunk.memory.size() + chunk.transfer.progress().moved;
     }
-    const std::uint64_t done = halves / 2;
-    constexpr std::size_t kWidth = 20;
-    progress.show(formatted("[{:{}}]  {} of {}, {} GB/s", std::string(done * kWidth / size_, '#'),
-                            kWidth, format_size(done), format_size(size_),
-                            format_speed(static_cast<double>(done) / elapsed.count())),
-                  done, size_);
+    return halves / 2;
   }
 
   File from_;
@@ -163,6 +181,26 @@ Location destination_of(const CpOptions& options, const Location& source) {
   return given.child(name);
 }
 
+/// Most files in /proc say that they are empty.
+void require_true_size(const File& local) {
+  if (local.size() == 0 && std::ifstream(local.location()).peek() != EOF) {
+    throw Failure(ExitCode::failure,
+                  local.location() + " has contents but a size of 0: copy it with cat");
+  }
+}
+
+/// The object itself, unless reading it in chunks would fetch its start again for each.
+File readable_in_chunks(const File& from, const Location& destination, ProgressLine& progress) {
+  if (from.size() <= kChunkBytes || !ignores_ranges(from)) return from;
+  const std::filesystem::path folder =
+      destination.is_local() ? std::filesystem::absolute(destination.name()).parent_path()
+                             : std::filesystem::temp_directory_path();
+  return spool(from, folder, [bar = Bar(progress)](const Progress& now) {
+    DeferSignals::check();
+    bar.show(now);
+  });
+}
+
 }  // namespace
 
 ExitCode run(const CpOptions& options) {
@@ -174,13 +212,15 @@ ExitCode run(const CpOptions& options) {
   std::optional<InterruptScope> interruptible(std::in_place, DeferSignals::check);
   progress.show("opening " + source.name());
   const File from = source.open();
+  if (source.is_local()) require_true_size(from);
   // Knowing the size, an upload can use equal parts however large it is.
   const File to = File::open(destination.named()->name,
                              {.mode = options.no_clobber ? Mode::create : Mode::write,
                               .atomic = true,
                               .remote = {.size = from.size()}});
   try {
-    Pipeline(from, to).run(progress);
+    Pipeline(source.is_local() ? from : readable_in_chunks(from, destination, progress), to)
+        .run(progress);
     progress.show("finishing " + destination.name());
     DeferSignals::check();
     to.close();

@@ -2,6 +2,7 @@
 
 import os
 import random
+import resource
 import signal
 import time
 
@@ -60,6 +61,42 @@ def test_headers_go_to_the_source_only(server, cli):
     assert sent == {("GET", "a, b", "c"), ("PUT", None, None)}
 
 
+@pytest.mark.parametrize("to", ["file", "s3://bucket/file"])
+def test_a_server_that_ignores_ranges_sends_the_object_once(server, cli, tmp_path, to):
+    url = server.put("from", DATA)
+    server.fault("ignore_range", times=None)
+    cli.run("cp", url, to, cwd=tmp_path, env=as_s3(server) | {"TMPDIR": str(tmp_path)})
+    asked = [(r.first, r.last) for r in server.requests() if r.method == "GET" and r.last]
+    assert asked == [(0, len(DATA) - 1)]
+    copies = [path.read_bytes() for path in tmp_path.iterdir()]
+    assert ([*copies, *filter(None, [server.get("bucket/file")])] == [DATA]) is True
+
+
+def test_no_room_for_the_temporary_copy_is_explained(server, cli, tmp_path):
+    url = server.put("from", DATA)
+    server.fault("ignore_range", times=None)
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (MiB, MiB))
+
+    message = cli.error("cp", url, tmp_path, status=1, preexec_fn=limit)
+    assert "ignores ranges" in message
+    assert str(tmp_path) in message
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_signal_leaves_no_temporary_copy(server, cli, tmp_path):
+    url = server.put("from", DATA)
+    server.fault("ignore_range", times=None)
+    server.fault("stall", offset=len(DATA) - 1)
+    with cli.start("cp", url, tmp_path, preexec_fn=default_signals) as process:
+        wait_until(lambda: any("stall" in each.faults for each in server.requests()))
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=20) == ("", "")
+    assert process.returncode == -signal.SIGINT
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_no_clobber_keeps_what_exists(server, cli, tmp_path):
     url = server.put("file", b"new")
     server.put("bucket/file", b"old")
@@ -89,6 +126,7 @@ def test_a_failure_leaves_the_destination_as_it_was(server, cli, tmp_path):
         (["absent", "to"], 1, "absent"),
         ([".", "to"], 1, "directory"),
         (["..", "."], 2, "name"),
+        (["/proc/version", "to"], 1, "size of 0"),
         (["--header", "no colon", "absent", "to"], 2, "NAME: VALUE"),
     ],
 )
