@@ -99,7 +99,7 @@ class HEADRACE_API Sink {
 using Encode = std::function<void(const Sink&)>;
 
 /// Writes a file and returns its size. A named file appears only if all went well. An open one is
-/// written from its start, and stays open.
+/// written from its start, cut to that size and left open.
 HEADRACE_API std::uint64_t write_ipc(const Location& location, const Encode& encode);
 
 /// Gathers the bytes in one new buffer.

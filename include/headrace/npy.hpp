@@ -90,7 +90,7 @@ HEADRACE_API void load_into(const Location& location, const View& out,
                             const LoadIntoOptions& options = {});
 
 /// Writes the bytes that `numpy.save` would. The name appears, complete and synced, or stays as it
-/// was. An open File is only written, from its start, and left open.
+/// was. An open File is written from its start, cut to that size and left open.
 HEADRACE_API void save(const Location& location, const View& array, const After& after = {});
 /// The same without a header.
 HEADRACE_API void tofile(const Location& location, const Span& data, const After& after = {});

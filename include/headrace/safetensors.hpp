@@ -167,7 +167,8 @@ struct SaveOptions {
 };
 
 /// Writes and syncs a file, or a model folder's checkpoint. Whenever it fails or is killed, the
-/// location holds the old checkpoint or the new one. An open File is only written, and left open.
+/// location holds the old checkpoint or the new one. An open File is written from its start, cut
+/// to that size and left open.
 HEADRACE_API void save(const std::vector<Tensor>& tensors, const Location& location,
                        const SaveOptions& options = {});
 

@@ -5,7 +5,6 @@ always arrive in this machine's byte order. Pickled objects are refused.
 """
 
 import ast
-import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype
 
 from headrace import _core
+from headrace._plain_arrays import is_a, require_plain
 from headrace._types import Path
 
 __all__ = ["Info", "fromfile", "info", "load", "save", "tofile"]
@@ -64,6 +64,7 @@ def load(
     stored = _core.StoredArray(location, options)
     if out is None:
         return _load_new(stored, device, framework, slices)
+    require_plain(out, "out")
     stored.load_into(out, _descr_of(out), slices)
     return out
 
@@ -71,8 +72,8 @@ def load(
 def save(location: _Location, array: Any, **options: Any) -> None:
     """Write what `numpy.save` would, from the host or a GPU. No suffix is added to the name.
 
-    The name appears, complete and synced, or stays as it was. An open File is only written, from
-    its start, and left open.
+    The name appears, complete and synced, or stays as it was. An open File is written from its
+    start, cut to that size and left open.
     """
     array = _dense(array, allow_fortran=True)
     _core.npy_save(location, array, _descr_of(array), options)
@@ -156,23 +157,19 @@ def _type_text(dtype: Any) -> str:
     return _descr(dtype) or dtype.name
 
 
-def _is(array: Any, module: str, name: str) -> bool:
-    return isinstance(array, getattr(sys.modules.get(module), name, ()))
-
-
 def _dense(array: Any, allow_fortran: bool) -> Any:
     """The array itself or, if its memory has gaps, a copy by its own library on its own device."""
-    if _is(array, "numpy.ma", "MaskedArray"):
-        raise ValueError("a masked array would lose its mask: use filled()")
-    if _is(array, "torch", "Tensor"):
+    require_plain(array, "the array")
+    if is_a(array, "torch", "Tensor"):
         array = array.detach().resolve_conj().resolve_neg()
         fortran = allow_fortran and array.permute(tuple(range(array.ndim))[::-1]).is_contiguous()
         return array if fortran else array.contiguous()
     if type(array) is bytes:
         return array
     if not any(hasattr(array, protocol) for protocol in _PROTOCOLS):
-        array = np.asarray(array)
-    if isinstance(array, np.ndarray) or _is(array, "cupy", "ndarray"):
+        array = np.asanyarray(array)
+        require_plain(array, "the array")  # A netCDF variable, for one, gives a masked array.
+    if isinstance(array, np.ndarray) or is_a(array, "cupy", "ndarray"):
         dense = array.flags.c_contiguous or (allow_fortran and array.flags.f_contiguous)
         return array if dense else array.copy(order="C")
     return array

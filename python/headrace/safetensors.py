@@ -8,7 +8,6 @@ ValueError, which names the file and the cause, before any tensor is read.
 """
 
 import os
-import sys
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from types import EllipsisType
 from typing import Any, NamedTuple, SupportsIndex
 
 from headrace import _core, _progress, _types
+from headrace._plain_arrays import is_a, require_plain
 
 __all__ = ["Info", "TensorInfo", "Unmatched", "info", "iterate", "load", "load_into", "save"]
 
@@ -146,9 +146,11 @@ def save(
     """
     if not isinstance(tensors, Mapping):
         raise TypeError(f"tensors must be a mapping, not {type(tensors).__name__}")
-    # NumPy's scalars do not all tell their type, as its arrays do.
-    scalar = getattr(sys.modules.get("numpy"), "generic", ())
-    rows = [(k, v.__array__() if isinstance(v, scalar) else v) for k, v in tensors.items()]
+    rows = []
+    for name, tensor in tensors.items():
+        require_plain(tensor, f"tensor {name!r}")
+        # NumPy's scalars do not all tell their type, as its arrays do.
+        rows.append((name, tensor.__array__() if is_a(tensor, "numpy", "generic") else tensor))
     notes = _items(metadata, "metadata")
     with _progress.reporting(progress, "Saving") as report:
         _core.safetensors_save(rows, location, options, notes, shard_bytes, after, report)
@@ -201,6 +203,12 @@ def _destinations(
         name, destination, own = row if len(row) == 3 else (*row, None)
         if own is not None and name in slices:
             raise ValueError(f"tensor {name!r} has slices both in its entry and in `slices`")
+        if isinstance(tensors, Mapping) and str(name).rpartition(".")[2] == "_extra_state":
+            raise ValueError(
+                f"{name!r} is a module's extra state, which only load_state_dict() hands to it: "
+                "pass that what `load` returns, or leave the entry out"
+            )
+        require_plain(destination, f"the destination of tensor {name!r}")
         rows.append((name, destination, slices.get(name) if own is None else own))
     if unknown := slices.keys() - {row[0] for row in rows}:
         raise ValueError(f"slices names tensors that have no destination: {sorted(unknown)}")

@@ -62,7 +62,8 @@ std::vector<std::uint64_t> memory_steps(const Shape& shape, std::uint64_t elemen
   const auto refuse = [&] {
     base::fail(
         "the destination, of shape {} and strides {}, is transposed, reversed, broadcast or "
-        "strided within its rows: only gaps between rows are allowed",
+        "strided within its rows: only gaps between rows are allowed, so load the tensor into new "
+        "memory and copy it",
         describe(shape), describe(strides));
   };
   if (!strides.empty() && strides.size() != shape.size()) refuse();

@@ -71,4 +71,12 @@ void Transfers::report() const {
   progress_({moved, total_});
 }
 
+void end_save(const Location& location, const File& file, std::uint64_t size) {
+  if (location.file() == nullptr) {
+    file.close();
+  } else if (location.is_local() && file.size() > size) {
+    file.truncate(size);
+  }
+}
+
 }  // namespace headrace::formats

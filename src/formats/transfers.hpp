@@ -52,4 +52,8 @@ class Transfers {
   std::uint64_t moved_ = 0;
 };
 
+/// Ends a save of `size` bytes to `file`, which was opened from `location`. A named file is
+/// published. The caller's own stays open, and loses whatever it held beyond them.
+void end_save(const Location& location, const File& file, std::uint64_t size);
+
 }  // namespace headrace::formats

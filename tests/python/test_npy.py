@@ -207,7 +207,6 @@ def test_what_the_format_cannot_hold_leaves_the_old_file(npy):
     for array, message in [
         (np.array([{}]), "Python objects"),
         (np.zeros(1, [("a", "O")]), "Python objects"),
-        (np.ma.masked_equal([1, 2], 1), "mask"),
         (hr.empty(2, "bfloat16", "cpu"), "no bfloat16"),
         (np.zeros(2, ml_dtypes.float8_e5m2), "no float8_e5m2"),
         (np.zeros(2, ml_dtypes.int4), "no type"),
@@ -243,10 +242,12 @@ def test_a_type_s_metadata_is_left_out(npy):
     assert_same(np.load(npy), np.ones(2, [("a", "i2"), ("b", "i2", (2,))]))
 
 
-def test_an_open_file_stays_open(npy):
+def test_an_open_file_is_cut_to_size_and_left_open(npy):
     with hr.open(npy, "w+") as file:
         hr.npy.save(file, MATRIX)
         assert_same(hr.npy.load(file, framework="numpy"), MATRIX)
+        hr.npy.tofile(file, MATRIX)
+        assert_same(hr.npy.fromfile(file, MATRIX.dtype, framework="numpy"), MATRIX.ravel())
         assert not file.closed
 
 

@@ -116,10 +116,33 @@ def test_a_state_dict_with_parameters_and_tied_weights(torch_device, target, kee
     assert fresh(tokens).equal(saved(tokens))
 
 
-def test_a_tensor_without_memory_is_named(cpu_torch, target):
-    write(target, {"t": np.ones(4, "float32")})
-    with pytest.raises(ValueError, match="tensor 't'"):
-        hr.safetensors.load_into(target, {"t": cpu_torch.empty(4, device="meta")})
+@pytest.mark.parametrize("obstacle", ["load the tensor into new memory", "extra state"])
+def test_a_model_that_cannot_be_filled_in_place_stays_as_it_was(cpu_torch, target, obstacle):
+    torch = cpu_torch
+
+    class Counter(torch.nn.Module):
+        steps = 0
+
+        def get_extra_state(self):
+            return torch.tensor(self.steps)
+
+        def set_extra_state(self, state):
+            self.steps = int(state)
+
+    def build():
+        last = Counter() if obstacle == "extra state" else torch.nn.Conv2d(3, 4, 3)
+        return torch.nn.Sequential(torch.nn.Linear(2, 2), last)
+
+    saved, fresh = build(), build().to(memory_format=torch.channels_last)
+    saved[1].steps = 7
+    hr.safetensors.save(saved.state_dict(), target)
+    before = fresh[0].weight.clone()
+    with pytest.raises(ValueError, match=obstacle):
+        hr.safetensors.load_into(target, fresh.state_dict())
+    assert fresh[0].weight.equal(before)
+
+    fresh.load_state_dict(hr.safetensors.load(target, framework="torch"))
+    torch.testing.assert_close(fresh.state_dict(), saved.state_dict(), rtol=0, atol=0)
 
 
 def test_torch_accounts_for_each_tensor_and_wastes_little(torch, target):

@@ -3,6 +3,7 @@
 #include "base/failure.hpp"
 #include "formats/arrow/hollow.hpp"
 #include "formats/arrow/relocation.hpp"
+#include "formats/transfers.hpp"
 #include "headrace/arrow_ipc.hpp"
 #include "headrace/copy.hpp"
 
@@ -169,11 +170,7 @@ std::uint64_t write_ipc(const Location& location, const Encode& encode) {
     columnar::complete(batch);
   };
   const std::uint64_t size = detail::ArrowSinkState::run(encode, drain, /*in_parts=*/true);
-  if (location.file() == nullptr) {
-    file.close();
-  } else if (location.is_local() && file.size() > size) {
-    file.truncate(size);  // Readers look for the footer at the end.
-  }
+  formats::end_save(location, file, size);
   return size;
 }
 

@@ -12,7 +12,7 @@ void write_file(const Location& location, const std::string& header, const Span&
   transfers.write(file, 0, header);
   transfers.write(file, header.size(), data);
   transfers.finish(after);
-  if (location.file() == nullptr) file.close();
+  formats::end_save(location, file, header.size() + data.size());
 }
 
 }  // namespace

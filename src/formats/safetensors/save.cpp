@@ -73,11 +73,7 @@ class Writer {
       offset += tensor->buffer.nbytes();
     }
     transfers_.finish(after_);
-    if (location.file() == nullptr) {
-      file.close();
-    } else if (location.is_local() && file.size() > offset) {
-      file.truncate(offset);
-    }
+    formats::end_save(location, file, offset);
   }
 
  private:

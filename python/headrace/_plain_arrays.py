@@ -1,0 +1,48 @@
+"""Telling the arrays whose memory is their value from those of which a file would hold a part."""
+
+import sys
+from typing import Any
+
+
+def is_a(array: object, module: str, name: str) -> bool:
+    """Whether it is of that class, without importing the module."""
+    return isinstance(array, getattr(sys.modules.get(module), name, ()))
+
+
+def require_plain(array: Any, subject: str) -> None:
+    """Raises ValueError, which calls the array `subject`, unless it is only its elements."""
+    if is_a(array, "numpy.ma", "MaskedArray"):
+        raise ValueError(f"{subject} has a mask, which the format lacks: use its data or filled()")
+    if is_a(array, "torch", "Tensor") and (problem := _torch_problem(array)):
+        raise ValueError(f"{subject} {problem}")
+    if isinstance(array, list | tuple):
+        for item in array:
+            if not isinstance(item, int | float):
+                require_plain(item, "an item")
+
+
+def _torch_problem(tensor: Any) -> str | None:
+    torch = sys.modules["torch"]
+    if torch.nn.parameter.is_lazy(tensor):
+        return "belongs to a lazy module that has not run yet"
+    if tensor.is_nested:
+        return "is a nested tensor: use the tensors of its unbind()"
+    if tensor.layout != torch.strided:
+        return f"has the layout {tensor.layout}: use to_dense()"
+    if tensor.is_quantized:
+        return "is quantised, and the format has no scales: use dequantize()"
+    if tensor.is_meta:
+        return "is on the meta device, and so has no memory"
+    if tensor.numel() and not _has_memory(tensor):
+        return (
+            f"is a {type(tensor).__name__} with no memory of its own: its storage was freed, or it "
+            "wraps other tensors, as a DTensor does its to_local()"
+        )
+    return None
+
+
+def _has_memory(tensor: Any) -> bool:
+    try:
+        return bool(tensor.untyped_storage().data_ptr())
+    except RuntimeError:
+        return False
