@@ -243,6 +243,23 @@ def test_other_files_are_named_for_what_they_are(put, data, words):
         read_ipc(put(data), "cpu")
 
 
+@pytest.mark.parametrize("offset", [-(2**31), 2**31 - 1])
+def test_inner_offsets_are_carried_and_never_followed(put, device, offset):
+    def ints(*values):
+        return np.array(values, "int32").tobytes()
+
+    words = pa.array(["word"] * 6)
+    data = encode([pa.record_batch({"lists": pa.ListArray.from_arrays([0, 2, 6], words)})])
+    # The lists now begin at the damaged offset, which a cut to their rows would start from.
+    data = data.replace(ints(0, 2, 6), ints(1, 2, 6)).replace(ints(0, 4, 8), ints(0, offset, 8))
+    table = read_ipc(put(data), device)
+    assert table.batches[0].column(0).children[0].offsets.to_bytes()[:8] == ints(0, offset)
+    with pytest.raises(ValueError, match=r"(?i)offset"):
+        table.to_pyarrow().validate(full=True)
+    with pytest.raises(ValueError, match=f"offsets run from {offset}"):
+        table.copy_to("cpu").copy_to("cpu")
+
+
 def test_an_open_file_is_read_whatever_happened_to_its_name(put):
     path = put(encode(three_batches()))
     with hr.open(path) as file:
