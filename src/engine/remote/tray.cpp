@@ -1,8 +1,8 @@
 #include "engine/remote/tray.hpp"
 
-#include <cstring>
 #include <mutex>
 
+#include "base/copy_past_cache.hpp"
 #include "base/settings.hpp"
 #include "memory/staging_pool.hpp"
 
@@ -18,9 +18,8 @@ Tray::Tray(std::shared_ptr<SharedSlot> slot, std::uint64_t offset, std::uint32_t
 
 std::uint64_t Tray::take(const Piece& piece, const std::byte* bytes) {
   const Segment segment = cargo_.add(piece);
-  if (segment.size != 0) {
-    std::memcpy(slot_->block->data() + offset_ + segment.at, bytes, segment.size);
-  }
+  if (segment.size == 0) return 0;
+  base::copy_past_cache(slot_->block->data() + offset_ + segment.at, bytes, segment.size);
   return segment.size;
 }
 
