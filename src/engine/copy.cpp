@@ -18,8 +18,8 @@ namespace {
 using base::address_of;
 using engine::Direction;
 
-// From here on, several threads copy host memory faster than one.
-constexpr std::size_t least_shared_on_host = 8 * MiB;
+// From here on, several threads copy host memory faster than one. At half of it they tie.
+constexpr std::size_t least_shared_on_host = 2 * MiB;
 
 void check(const Copy& one) {
   if (one.destination.size() != one.source.size()) {
