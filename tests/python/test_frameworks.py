@@ -141,6 +141,17 @@ def test_torch_views_whose_memory_differs_are_refused(placed, file, path):
     assert path.read_bytes() == SAMPLE
 
 
+@pytest.mark.parametrize("bytes_left", [0, 16, 399])
+def test_torch_views_beyond_their_storage_are_refused(placed, file, path, bytes_left):
+    torch, device = placed
+    view = torch.empty(100, dtype=torch.int32, device=device)[10:]
+    view.untyped_storage().resize_(bytes_left)
+    for use in (file.read, file.write):
+        with pytest.raises(ValueError, match="freed|no memory"):
+            use(view)
+    assert path.read_bytes() == SAMPLE
+
+
 def test_torch_ranges(placed, file):
     torch, device = placed
     table, out = torch.tensor([[100, 2], [3, 4]], device=device), bytearray(6)
