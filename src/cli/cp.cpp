@@ -5,10 +5,8 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
-#include <cstdio>
 #include <deque>
 #include <filesystem>
-#include <fstream>
 #include <optional>
 #include <system_error>
 #include <vector>
@@ -181,14 +179,6 @@ Location destination_of(const CpOptions& options, const Location& source) {
   return given.child(name);
 }
 
-/// Most files in /proc say that they are empty.
-void require_true_size(const File& local) {
-  if (local.size() == 0 && std::ifstream(local.location()).peek() != EOF) {
-    throw Failure(ExitCode::failure,
-                  local.location() + " has contents but a size of 0: copy it with cat");
-  }
-}
-
 /// The object itself, unless reading it in chunks would fetch its start again for each.
 File readable_in_chunks(const File& from, const Location& destination, ProgressLine& progress) {
   if (from.size() <= kChunkBytes || !ignores_ranges(from)) return from;
@@ -212,7 +202,6 @@ ExitCode run(const CpOptions& options) {
   std::optional<InterruptScope> interruptible(std::in_place, DeferSignals::check);
   progress.show("opening " + source.name());
   const File from = source.open();
-  if (source.is_local()) require_true_size(from);
   // Knowing the size, an upload can use equal parts however large it is.
   const File to = File::open(destination.named()->name,
                              {.mode = options.no_clobber ? Mode::create : Mode::write,

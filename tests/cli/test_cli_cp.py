@@ -126,7 +126,7 @@ def test_a_failure_leaves_the_destination_as_it_was(server, cli, tmp_path):
         (["absent", "to"], 1, "absent"),
         ([".", "to"], 1, "directory"),
         (["..", "."], 2, "name"),
-        (["/proc/version", "to"], 1, "size of 0"),
+        (["/proc/version", "to"], 1, "no size"),
         (["--header", "no colon", "absent", "to"], 2, "NAME: VALUE"),
     ],
 )

@@ -121,6 +121,7 @@ TEST_F(Open, OnlyRegularFilesAreOpened) {
   EXPECT_ERROR(IoError, File::open(folder.path(), {.mode = Mode::write, .atomic = true}));
   EXPECT_ERROR(IoError, File::open(pipe, {.mode = Mode::write, .atomic = true}), pipe);
   EXPECT_TRUE(fs::is_fifo(pipe));
+  EXPECT_IO_ERROR(EINVAL, File::open("/proc/version"), "/proc/version", "no size");
 }
 
 TEST_F(Open, ANameIsNeverCutShort) {
