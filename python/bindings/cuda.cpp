@@ -196,6 +196,25 @@ void bind_event(nb::class_<Event>& type) {
       });
 }
 
+std::string name_of_framework_device(nb::handle device) {
+  const std::string module = to_text(nb::getattr(device.type(), "__module__", nb::none()));
+  const std::string package = module.substr(0, module.find('.'));
+  if (package == "torch" && nb::hasattr(device, "index")) {
+    return to_text(nb::getattr(device, "type", nb::none())) == "cpu" ? "cpu" : to_text(device);
+  }
+  const auto gpu = [&](const char* number) {
+    return std::string("cuda:").append(to_text(device.attr(number)));
+  };
+  if (package == "cupy" && nb::hasattr(device, "id")) return gpu("id");
+  if ((package == "jax" || package == "jaxlib") && nb::hasattr(device, "local_hardware_id")) {
+    return to_text(device.attr("platform")) == "cpu" ? "cpu" : gpu("local_hardware_id");
+  }
+  wrong_type(
+      "device must be a name such as 'cuda:0', a number, a Device, a Context, or a device of "
+      "torch, CuPy or JAX",
+      device);
+}
+
 }  // namespace
 
 Place to_place(nb::handle device) {
@@ -208,7 +227,7 @@ Place to_place(nb::handle device) {
   } else if (nb::isinstance<nb::str>(device)) {
     name = to_text(device);
   } else {
-    wrong_type("device must be a name such as 'cuda:0', a number, a Device or a Context", device);
+    name = name_of_framework_device(device);
   }
   return blocking([&] { return Place::parse(name); });
 }

@@ -7,7 +7,7 @@
 
 namespace headrace::python {
 
-HEADRACE_PARAMETER(PlaceArg, "str | int | Device | Context");
+HEADRACE_PARAMETER(PlaceArg, "object");
 
 template <class T>
 std::uintptr_t handle_of(const T& object) {

@@ -1,7 +1,6 @@
 #include "framework.hpp"
 
 #include "allocation.hpp"
-#include "cuda.hpp"
 #include "headrace/error.hpp"
 #include "interpreter.hpp"
 #include "protocols.hpp"
@@ -22,13 +21,12 @@ nb::object call_function(nb::handle function, const nb::tuple& arguments) {
       park_at_exit([&] { return PyObject_CallObject(function.ptr(), arguments.ptr()); }));
 }
 
-Framework::Framework(nb::handle framework, nb::handle device) {
-  const nb::module_ frameworks = nb::module_::import_("headrace._frameworks");
-  place_ = to_place(frameworks.attr("plain_device")(device));
+Framework::Framework(nb::handle framework, nb::handle device) : place_(to_place(device)) {
   if (framework.is_none()) return;
   if (place_.context && *place_.context != place_.context->device().context()) {
     throw InvalidArgument("a framework allocates only in a device's primary context");
   }
+  const nb::module_ frameworks = nb::module_::import_("headrace._frameworks");
   maker_ =
       call_function(frameworks.attr("maker"), nb::make_tuple(framework, to_str(to_string(place_))));
 }

@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "convert.hpp"
+#include "cuda.hpp"
 #include "headrace/after.hpp"
 #include "headrace/buffer.hpp"
 
 namespace headrace::python {
 
-HEADRACE_PARAMETER(DeviceArg, "object");
 HEADRACE_PARAMETER(FrameworkArg, "str");
 
 /// Calls Python code that may give up the GIL, as allocators and progress bars do.

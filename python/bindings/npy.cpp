@@ -54,7 +54,7 @@ class StoredArray {
   const npy::Info& info() const noexcept { return info_; }
 
   /// If `transposed`, the result has its axes in reverse.
-  nb::object load(DeviceArg device, FrameworkArg framework, AnyArg wanted, AnyArg dtype,
+  nb::object load(PlaceArg device, FrameworkArg framework, AnyArg wanted, AnyArg dtype,
                   bool transposed) const {
     const Slices slices = to_slices(wanted);
     const Shape shape = shape_taken(slices);

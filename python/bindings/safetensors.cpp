@@ -56,7 +56,7 @@ safetensors::OnProgress to_progress(nb::handle function) {
 /// A load's options, and the arrays that the framework has made for it so far.
 class Loading {
  public:
-  Loading(const Rows& locations, const Keywords& keywords, DeviceArg device, FrameworkArg framework,
+  Loading(const Rows& locations, const Keywords& keywords, PlaceArg device, FrameworkArg framework,
           AnyArg names, const Rows& slices, AnyArg progress)
       : framework_(framework, device),
         progress_(nb::borrow(progress)),
@@ -191,7 +191,7 @@ void save(const Rows& rows, LocationArg location, const Keywords& keywords, cons
 
 void bind_safetensors(nb::module_& module) {
   nb::class_<Loading>(module, "SafetensorsLoading", "One load or iteration, for one thread.")
-      .def(nb::init<const Rows&, const Keywords&, DeviceArg, FrameworkArg, AnyArg, const Rows&,
+      .def(nb::init<const Rows&, const Keywords&, PlaceArg, FrameworkArg, AnyArg, const Rows&,
                     AnyArg>(),
            "locations"_a, "keywords"_a, "device"_a.none(), "framework"_a.none(), "names"_a.none(),
            "slices"_a, "progress"_a.none(), "Take the arguments.")

@@ -96,11 +96,7 @@ class Stream:
     """A CUDA stream."""
 
     def __init__(
-        self,
-        device: str | int | Device | Context | None = None,
-        *,
-        blocking: bool = False,
-        priority: int = 0,
+        self, device: object | None = None, *, blocking: bool = False, priority: int = 0
     ) -> None:
         """
         Create a stream on `device`, or else in the current context or on the first GPU.
@@ -117,7 +113,7 @@ class Stream:
         """
 
     @staticmethod
-    def legacy(device: str | int | Device | Context | None = None) -> Stream:
+    def legacy(device: object | None = None) -> Stream:
         """The legacy default stream."""
 
     @property
@@ -147,19 +143,14 @@ class Stream:
 class Event:
     """A CUDA event."""
 
-    def __init__(
-        self, device: str | int | Device | Context | None = None, *, timing: bool = False
-    ) -> None:
+    def __init__(self, device: object | None = None, *, timing: bool = False) -> None:
         """
         Create an event on `device`, or else in the current context or on the first GPU.
         """
 
     @staticmethod
     def wrap(
-        event: object,
-        device: str | int | Device | Context | None = None,
-        *,
-        release: object | None = None,
+        event: object, device: object | None = None, *, release: object | None = None
     ) -> Event:
         """
         Use a torch or CuPy event or an integer handle, of `device` if it does not say.
@@ -262,7 +253,7 @@ class Buffer:
         owner: object | None = None,
         *,
         read_only: bool = False,
-        context: str | int | Device | Context | None = None,
+        context: object | None = None,
     ) -> Buffer:
         """
         See device, pinned or managed memory at an address as bytes, and keep `owner` alive.
@@ -325,7 +316,7 @@ def view(
     shape: SupportsIndex | Sequence[int] | None = None,
     dtype: object | None = None,
     *,
-    context: str | int | Device | Context | None = None,
+    context: object | None = None,
 ) -> Buffer:
     """
     See any contiguous memory as a Buffer, which keeps it alive. Nothing is copied.
@@ -338,9 +329,9 @@ def view(
 def empty(
     shape: SupportsIndex | Sequence[int],
     dtype: object = "uint8",
-    device: str | int | Device | Context = "cuda:0",
+    device: object = "cuda:0",
     *,
-    context: str | int | Device | Context | None = None,
+    context: object | None = None,
 ) -> Buffer:
     """
     Allocate a Buffer, without initialising it.
@@ -366,7 +357,7 @@ class RegisteredPool:
         self,
         shape: SupportsIndex | Sequence[int],
         dtype: object = "uint8",
-        device: str | int | Device | Context = "cuda:0",
+        device: object = "cuda:0",
     ) -> Buffer:
         """As `headrace.empty`, but registered. Memory for "cpu" comes pinned."""
 
@@ -910,7 +901,7 @@ class IpcHandle:
     def offset(self) -> int:
         """Where the buffer starts in that allocation."""
 
-    def open(self, device: str | int | Device | Context | None = None) -> Buffer:
+    def open(self, device: object | None = None) -> Buffer:
         """
         The exported Buffer, on the exporter's GPU unless `device` names a GPU or a Context.
 
@@ -1091,7 +1082,7 @@ class RecordBatch:
     def device(self) -> str:
         """Where the memory is, as `copy_to` takes it."""
 
-    def copy_to(self, device: str | int | Device | Context) -> RecordBatch:
+    def copy_to(self, device: object) -> RecordBatch:
         """Upload, download or move between devices, into one new allocation."""
 
     def __arrow_c_schema__(self) -> object: ...
@@ -1134,7 +1125,7 @@ class Table:
     def device(self) -> str:
         """Where the memory is, as `copy_to` takes it."""
 
-    def copy_to(self, device: str | int | Device | Context) -> Table:
+    def copy_to(self, device: object) -> Table:
         """Upload, download or move between devices, into one new allocation."""
 
     def __arrow_c_schema__(self) -> object: ...
@@ -1165,7 +1156,7 @@ def arrow_read_ipc(
     location: str | bytes | os.PathLike[str] | os.PathLike[bytes] | File | Location,
     keywords: dict,
     open: Callable,
-    device: str | int | Device | Context,
+    device: object,
     columns: Sequence[str] | None,
 ) -> Table: ...
 def arrow_read_record_batch(buffer: Buffer, schema: object, decode: Callable) -> RecordBatch: ...
@@ -1174,9 +1165,7 @@ def arrow_write_ipc(
     keywords: dict,
     encode: Callable,
 ) -> int: ...
-def arrow_serialize_record_batch(
-    encode: Callable, device: str | int | Device | Context
-) -> Buffer: ...
+def arrow_serialize_record_batch(encode: Callable, device: object) -> Buffer: ...
 
 class RawVector:
     """
@@ -1224,10 +1213,8 @@ def vector_empty(shape: tuple, dtype: object) -> object: ...
 def vector_raw(array: object) -> RawVector | None: ...
 def vector_gpu(array: object) -> int | None: ...
 def vector_relabel(capsule: object, device_type: int, number: int, copied: bool) -> None: ...
-def vector_synchronize(device: str | int | Device | Context) -> None: ...
-def vector_prefetch(
-    array: object | None, device: str | int | Device | Context, stream: object | None
-) -> bool: ...
+def vector_synchronize(device: object) -> None: ...
+def vector_prefetch(array: object | None, device: object, stream: object | None) -> bool: ...
 
 class SafetensorsLoading:
     """One load or iteration, for one thread."""

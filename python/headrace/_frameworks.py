@@ -18,18 +18,6 @@ _BLOCK_BYTES = 1024 * _MiB
 _POOL_UNIT = 512
 
 
-def plain_device(device: Any) -> Any:
-    """The name of a framework's device. Anything else stays as it is."""
-    package = type(device).__module__.partition(".")[0]
-    if package == "torch":
-        return "cpu" if device.type == "cpu" else str(device)
-    if package == "cupy":
-        return f"cuda:{device.id}"
-    if package in ("jax", "jaxlib"):
-        return "cpu" if device.platform == "cpu" else f"cuda:{device.local_hardware_id}"
-    return device
-
-
 class Maker(ABC):
     name: ClassVar[str]
     kinds: ClassVar[tuple[str, ...]]

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 from headrace import _core
-from headrace._core import Buffer, Column, Context, Device, File, RecordBatch, Table
+from headrace._core import Buffer, Column, File, RecordBatch, Table
 from headrace._types import Path
 
 __all__ = [
@@ -26,7 +26,7 @@ __all__ = [
 
 def read_ipc(
     location: Path | File,
-    device: str | int | Device | Context = "cuda:0",
+    device: object = "cuda:0",
     columns: Sequence[str] | None = None,
     **options: Any,
 ) -> Table:
@@ -76,9 +76,7 @@ def write_ipc(
     return _core.arrow_write_ipc(location, options, encode)
 
 
-def serialize_record_batch(
-    batch: object, device: str | int | Device | Context = "cuda:0"
-) -> Buffer:
+def serialize_record_batch(batch: object, device: object = "cuda:0") -> Buffer:
     """The IPC message of a record batch from any device, as `pyarrow.RecordBatch.serialize`.
 
     It holds neither the schema nor dictionaries.

@@ -46,7 +46,7 @@ def info(location: _Location, **options: Any) -> Info:
 
 def load(
     location: _Location,
-    device: Any = "cpu",
+    device: object = "cpu",
     framework: str | None = None,
     slices: Any = None,
     out: Any = None,
@@ -84,7 +84,7 @@ def fromfile(
     dtype: Any,
     count: int = -1,
     offset: int = 0,
-    device: Any = "cpu",
+    device: object = "cpu",
     framework: str | None = None,
     **options: Any,
 ) -> Any:
@@ -108,7 +108,7 @@ def _stored_dtype(stored: _core.StoredArray) -> np.dtype[Any]:
     return descr_to_dtype(ast.literal_eval(stored.descr))
 
 
-def _load_new(stored: _core.StoredArray, device: Any, framework: str | None, slices: Any) -> Any:
+def _load_new(stored: _core.StoredArray, device: object, framework: str | None, slices: Any) -> Any:
     dtype: Any = stored.dtype
     if dtype is None:
         dtype = _stored_dtype(stored).newbyteorder("=")

@@ -152,6 +152,13 @@ def test_torch_views_beyond_their_storage_are_refused(placed, file, path, bytes_
     assert path.read_bytes() == SAMPLE
 
 
+def test_every_device_argument_takes_a_torch_device(placed):
+    torch, device = placed
+    assert hr.empty(4, device=torch.device(device)).device == hr.empty(4, device=device).device
+    with pytest.raises(TypeError, match="device must be"):
+        hr.empty(4, device=torch.float32)
+
+
 def test_torch_ranges(placed, file):
     torch, device = placed
     table, out = torch.tensor([[100, 2], [3, 4]], device=device), bytearray(6)
