@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <charconv>
 #include <chrono>
 #include <csignal>
 #include <deque>
@@ -165,13 +166,28 @@ class Pipeline {
   std::vector<Span> spare_;
 };
 
+/// The last part of its name, as plain text.
+std::string file_name_of(const Location& source) {
+  std::string name = source.name();
+  const bool is_encoded = name.starts_with("http://") || name.starts_with("https://");
+  for (std::size_t at = 0; is_encoded && at + 2 < name.size(); ++at) {
+    unsigned char byte = 0;
+    const char* const end = name.data() + at + 3;
+    if (name[at] == '%' && std::from_chars(end - 2, end, byte, 16).ptr == end) {
+      name.replace(at, 3, 1, static_cast<char>(byte));
+    }
+  }
+  // After decoding, so that an escaped slash cannot lead out of the folder.
+  return name.substr(name.rfind('/') + 1);
+}
+
 Location destination_of(const CpOptions& options, const Location& source) {
   Location given = options.destination;
   std::error_code unknown;
   const bool is_folder = given.name().ends_with('/') ||
                          (given.is_local() && std::filesystem::is_directory(given.name(), unknown));
   if (!is_folder) return given;
-  const std::string name = source.name().substr(source.name().rfind('/') + 1);
+  const std::string name = file_name_of(source);
   if (name.empty() || name == "." || name == "..") {
     throw Failure(ExitCode::usage,
                   source.name() + " does not end in a file's name, so DST must give one");

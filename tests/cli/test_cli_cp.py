@@ -52,6 +52,15 @@ def test_bytes_survive_a_trip_through_every_kind_of_store(server, s3, cli, tmp_p
     assert server.requests()[0].query["user.name"] == "someone"
 
 
+def test_a_folder_gets_the_decoded_name_and_nothing_lands_outside(server, cli, tmp_path):
+    (tmp_path / "in").mkdir()
+    cli.run("cp", server.put("a é%41", b"first"), tmp_path / "in")
+    server.put("up", b"second")
+    cli.run("cp", f"{server.url}/a/..%2Fup", tmp_path / "in")
+    copies = {path.name: path.read_bytes() for path in (tmp_path / "in").iterdir()}
+    assert copies == {"a é%41": b"first", "up": b"second"}
+
+
 def test_headers_go_to_the_source_only(server, cli):
     url = server.put("file", b"contents") + "?signature=1"
     headers = ["--header", "X-Key: a, b", "--header=X-Other:c"]

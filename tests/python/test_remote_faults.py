@@ -93,8 +93,27 @@ def test_a_link_that_expires_is_asked_for_again(server):
     server.fault("redirect", origin="main", times=None)
     with hr.open(server.put("sample", b"contents")) as file:
         server.fault("status", status=403, origin="other")
-        assert file.read(bytearray(8)) == 8
-    assert [each.status for each in server.requests()] == [307, 206, 403, 307, 206]
+        for _ in range(2):
+            assert file.read(bytearray(8)) == 8
+    assert [each.status for each in server.requests()] == [307, 206, 403, 307, 206, 206]
+
+
+def test_a_redirect_is_followed_once_also_if_the_size_is_given(server):
+    server.fault("redirect", origin="main", times=None)
+    with hr.open(server.put("sample", b"contents"), size=8) as file:
+        for _ in range(2):
+            assert file.read(bytearray(8)) == 8
+    assert [each.status for each in server.requests()] == [307, 206, 206]
+
+
+def test_a_new_link_must_lead_to_the_same_version_and_only_its_server_sees_the_etag(server):
+    server.fault("redirect", origin="main", times=None)
+    with hr.open(server.put("sample", b"contents")) as file:
+        server.fault("status", status=403, origin="other")
+        server.put("sample", b"replaced")
+        with pytest.raises(OSError, match="changed"):
+            file.read(bytearray(8))
+    assert {each.origin for each in server.requests() if "if-match" in each.headers} == {"other"}
 
 
 def test_a_content_encoding_is_not_undone(server):

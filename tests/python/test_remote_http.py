@@ -33,6 +33,12 @@ def test_a_large_object_is_read_whole(publish):
     assert same(read_all(publish(LARGE)), LARGE)
 
 
+@pytest.mark.parametrize("path", ["/../100% é", "/a/./../100%25%20%c3%a9#b"])
+def test_a_path_may_be_spelled_as_in_a_browser(nginx, path):
+    nginx.put("100% é", b"contents")
+    assert read_all(nginx.url.upper() + path) == b"contents"
+
+
 def test_an_empty_object_is_read(publish):
     with hr.open(publish(b"")) as file:
         assert (file.size, file.read(bytearray(10))) == (0, 0)
@@ -87,6 +93,20 @@ def test_ranges_of_many_objects_are_scattered_on_the_device(gpu, server):
         wanted += b"".join(data[offset : offset + 1000] for offset in offsets)
     assert batch.submit().result() == len(wanted)
     assert same(gpu.download(out.address, len(wanted)), wanted)
+
+
+def test_two_gpus_share_the_smallest_budget_with_one_worker(gpu, server):
+    if len(hr.devices()) < 2:
+        pytest.skip("there is only one GPU")
+    hr.config.set(staging_bytes="32MiB", threads=1)
+    url, batch = server.put("large", LARGE), hr.Batch()
+    outs = [hr.empty(len(LARGE) - n, device=f"cuda:{n % 2}") for n in range(4)]
+    for n, out in enumerate(outs):
+        batch.read(url, out, n)
+    batch.submit().result()
+    for n, out in enumerate(outs):
+        assert same(gpu.download(out.address, len(LARGE) - n), LARGE[n:])
+    assert hr.stats().staging_bytes_in_use == 0
 
 
 @pytest.mark.parametrize("in_stream", [False, True])

@@ -123,8 +123,9 @@ def test_a_callback_is_asked_again_when_its_keys_expire(bucket):
     assert signers(bucket)[-1] == "key2"
 
 
-def test_a_callback_is_asked_again_when_the_store_says_so(bucket):
-    bucket.fault("status", status=400, code="ExpiredToken", skip=1)
+@pytest.mark.parametrize(("status", "code"), [(400, "ExpiredToken"), (403, "InvalidAccessKeyId")])
+def test_a_callback_is_asked_again_when_the_store_says_so(bucket, status, code):
+    bucket.fault("status", status=status, code=code, skip=1)
     assert read_all("s3://bucket/key", credentials=Issuer(3600)) == b"contents"
     assert signers(bucket) == ["key1", "key1", "key2"]
 
@@ -204,6 +205,18 @@ def test_a_profile_gives_its_endpoint_and_region(bucket, configure, monkeypatch,
     hr.open("s3://bucket/key")
     assert [each.origin for each in bucket.requests()] == ["main", "other"]
     assert all("/eu-north-1/s3/" in each.headers["authorization"] for each in bucket.requests())
+
+
+def test_keys_that_are_corrected_in_the_file_are_used(s3, tmp_path, monkeypatch):
+    pytest.importorskip("botocore")
+    url, file = s3.put("private/guarded", b"contents"), tmp_path / "credentials"
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(file))
+    start = f"[mine]\naws_access_key_id = {s3.access_key}\naws_secret_access_key = "
+    file.write_text(start + "mistyped")
+    with pytest.raises(PermissionError, match="SignatureDoesNotMatch"):
+        hr.open(url, profile="mine")
+    file.write_text(start + s3.secret_key)
+    assert read_all(url, profile="mine") == b"contents"
 
 
 def test_botocore_runs_a_credential_process(bucket, configure):

@@ -22,6 +22,15 @@ def test_an_unknown_authority_is_refused_until_it_is_trusted(nginx, monkeypatch)
     assert read_all(url) == b"contents"
 
 
+def test_the_bundle_for_aws_beats_the_general_one_for_s3_only(nginx, monkeypatch):
+    url = nginx.https_url + nginx.put("bucket/trust", b"contents")
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(nginx.ca_file))
+    monkeypatch.setenv("SSL_CERT_FILE", str(nginx.ca_file.with_name("stranger.pem")))
+    assert read_all("s3://bucket/trust", endpoint=nginx.https_url, anonymous=True) == b"contents"
+    with pytest.raises(OSError, match="certificate"):
+        hr.open(url)
+
+
 def test_a_certificate_for_another_host_is_refused(nginx):
     with pytest.raises(OSError, match="certificate"):
         hr.open(nginx.wrong_name_url + nginx.put("trust", b"x"), ca_bundle=nginx.ca_file)

@@ -74,6 +74,18 @@ def test_an_exception_aborts_the_upload(s3, name):
     assert (s3.get(name), s3.uploads(name)) == (b"old", 0)
 
 
+@pytest.mark.parametrize("size", [1, 9 * MiB])
+def test_headers_that_describe_an_object_go_with_the_request_that_creates_it(store, size):
+    once = {"Content-Type": "a/b", "X-Amz-Meta-A": "b", "x-amz-server-side-encryption": "aws:kms"}
+    always = {"x-amz-request-payer": "requester", "x-amz-server-side-encryption-customer-key": "k"}
+    write_all("s3://bucket/new", LARGE[:size], "x", headers=once | always)
+    for request in store.requests():
+        creates = request.method != "GET" and "uploadId" not in request.query
+        sent = {n for n, v in (once | always).items() if v in request.headers.get(n.lower(), "")}
+        assert sent == set(once | always if creates else always)
+    assert same(store.get("bucket/new"), LARGE[:size])
+
+
 @pytest.mark.parametrize("data", [b"new", LARGE], ids=["one request", "parts"])
 def test_mode_x_loses_a_race(s3, name, data):
     file = hr.open(f"s3://{name}", "x")

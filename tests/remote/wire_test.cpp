@@ -91,6 +91,15 @@ TEST(Urls, AreMadeFitForARequest) {
   EXPECT_EQ(wire::Url::parse("HTTPS://Host:443/a b/%2F\r\né?x=a b").value().text(),
             "https://host/a%20b/%2F%0D%0A%C3%A9?x=a%20b");
   EXPECT_EQ(wire::Url::parse("http://[::1]:81").value().text(), "http://[::1]:81/");
+  const wire::Headers spellings = {{"http://h:/a", "http://h/a"},
+                                   {"http://[::1]:/a", "http://[::1]/a"},
+                                   {"http://h/100%.bin%2f%2", "http://h/100%25.bin%2f%252"},
+                                   {"http://h/../a/./b/../..c//d/.", "http://h/a/..c//d/"},
+                                   {"http://h/a/..", "http://h/"},
+                                   {"http://h/a/../b?signed", "http://h/a/../b?signed"}};
+  for (const auto& [given, sent] : spellings) {
+    EXPECT_EQ(wire::Url::parse(given).value().text(), sent);
+  }
   for (const char* bad : {"http://", "http://a b/", "http://a:0/", "http://a:65536/", "http://a:b/",
                           "http://[::1/", "http://a\r\nb/", "file:///a", "a/b"}) {
     EXPECT_FALSE(wire::Url::parse(bad)) << bad;
@@ -104,6 +113,8 @@ TEST(Urls, ResolveRedirects) {
       {"/c", "https://host/c"},          {"?new", "https://host/a/b?new"},
       {"//other/c", "https://other/c"},  {"http://u:p@other/c#d", "http://other/c"}};
   for (const auto& [reference, to] : cases) EXPECT_EQ(from.resolve(reference).value().text(), to);
+  EXPECT_EQ(from.resolve("../c//d?sig").value().text(), "https://host/c//d?sig");
+  EXPECT_EQ(from.resolve("/c/../d").value().text(), "https://host/d");
   EXPECT_FALSE(from.resolve("file:///a"));
 }
 
@@ -120,6 +131,7 @@ TEST(Urls, OfSitesFollowFromTheirOptions) {
             "http://b.store/k");
   EXPECT_EQ(url("swebhdfs://node/a%3A?", {.user = "me&you"}),
             "https://node:9871/webhdfs/v1/a%253A%3F?user.name=me%26you");
+  EXPECT_EQ(url("webhdfs://node:/a", {}), "http://node:9870/webhdfs/v1/a");
   EXPECT_ERROR(InvalidArgument, url("s3://b/k", {.region = "other.host/"}), "region");
   EXPECT_ERROR(InvalidArgument, url("s3://b?/k", {}), "bucket");
   EXPECT_ERROR(InvalidArgument, url("gs://b/k", {}), "scheme", "s3");
@@ -133,7 +145,7 @@ TEST(Urls, OfSitesFollowFromTheirOptions) {
 TEST(Answers, ContentRangeMustMakeSense) {
   const auto range = wire::ContentRange::parse("bytes 5-9/10").value();
   EXPECT_EQ((Numbers{range.start, range.end, range.total.value()}), (Numbers{5, 10, 10}));
-  EXPECT_FALSE(wire::ContentRange::parse("bytes 5-9/*").value().total);
+  EXPECT_FALSE(wire::ContentRange::parse("Bytes 5-9/*").value().total);
   for (const char* bad : {"", "bytes 5-10/10", "bytes 6-5/10", "bytes -5/10", "bytes 5-9", "5-9/10",
                           "bytes 0-18446744073709551615/*", "bytes 5-9/x"}) {
     EXPECT_FALSE(wire::ContentRange::parse(bad)) << bad;

@@ -29,8 +29,9 @@ class Exchange : public Call {
   virtual void lose_shortcut() {}
 
   Site& site() const noexcept { return *site_; }
-  /// Sends the first request where an earlier one was redirected.
+  /// From `compose`: sends that request where an earlier one was redirected.
   void take_shortcut(const Url& url);
+  bool on_shortcut() const noexcept { return on_shortcut_; }
   /// Where redirects have led.
   const std::optional<Url>& redirected() const noexcept { return redirected_; }
 

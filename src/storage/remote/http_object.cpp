@@ -77,7 +77,7 @@ class HttpObject::Probe final : public Exchange {
     }
     if (!size) throw Fault(EIO, "the server does not tell its size: give it as the option 'size'");
     object_->size_ = *size;
-    object_->shortcut_ = redirected();
+    object_->remember(redirected());
     object_->hold_to_version(response, size);
   }
 
@@ -90,13 +90,18 @@ class HttpObject::Read final : public RangeRead {
        Done done)
       : RangeRead(object->site_, range, std::move(receiver), std::move(stop), std::move(done)),
         object_(object),
-        counts_on_ranges_(object->serves_ranges()) {
-    if (object->shortcut_ && object->shortcut_works_) take_shortcut(*object->shortcut_);
-  }
+        counts_on_ranges_(object->serves_ranges()) {}
 
  private:
   Message request_for(Bounds missing) override {
+    if (!std::exchange(begun_, true)) {
+      const std::lock_guard lock(object_->mutex_);
+      shortcut_ = object_->shortcut_;
+      if (shortcut_) take_shortcut(*shortcut_);
+    }
     Message message = request_for_range(site(), missing);
+    // The servers on the way may have tags of their own. The answer is checked in any case.
+    if (object_->is_redirected_ && !on_shortcut()) return message;
     if (auto tag = object_->strong_tag(); !tag.empty()) {
       message.headers.emplace_back("If-Match", std::move(tag));
     }
@@ -127,15 +132,24 @@ class HttpObject::Read final : public RangeRead {
   }
 
   void conclude(const Response& response) override {
-    if (response.succeeded()) return RangeRead::conclude(response);
+    if (response.succeeded()) {
+      RangeRead::conclude(response);
+      if (!on_shortcut()) object_->remember(redirected());
+      return;
+    }
     if (response.status == precondition_failed || !object_->size_given_) throw changed();
     throw Fault(ESTALE, base::format("it has fewer bytes than the size given, {}", object_->size_));
   }
 
-  void lose_shortcut() override { object_->shortcut_works_ = false; }
+  void lose_shortcut() override {
+    const std::lock_guard lock(object_->mutex_);
+    if (object_->shortcut_ == shortcut_) object_->shortcut_.reset();
+  }
 
   const std::shared_ptr<HttpObject> object_;
   const bool counts_on_ranges_;
+  bool begun_ = false;
+  std::shared_ptr<const Url> shortcut_;  // That of its first request.
 };
 
 HttpObject::HttpObject(std::shared_ptr<Site> site, std::optional<std::uint64_t> known_size)
@@ -176,6 +190,13 @@ void HttpObject::hold_to_version(const Response& response, std::optional<std::ui
   }
   if (stamp_->tag.empty()) stamp_->tag = tag;
   if (stamp_->modified.empty()) stamp_->modified = modified;
+}
+
+void HttpObject::remember(const std::optional<Url>& link) {
+  if (!link) return;
+  is_redirected_ = true;
+  const std::lock_guard lock(mutex_);
+  shortcut_ = std::make_shared<const Url>(*link);
 }
 
 std::string HttpObject::strong_tag() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <optional>
 
@@ -35,17 +36,18 @@ class HttpObject final : public Remote {
   void hold_to_version(const Response& response, std::optional<std::uint64_t> total);
   /// For `If-Match`; empty if there is none that could match.
   std::string strong_tag();
+  /// Notes where redirects have led to the object, if there were any.
+  void remember(const std::optional<Url>& link);
 
   const bool size_given_;
-  // These two are set by the opening, and only read after it.
-  std::uint64_t size_;
-  std::optional<Url> shortcut_;  // Where the opening was redirected.
-  std::atomic<bool> shortcut_works_ = true;
+  std::uint64_t size_;  // Set by the opening, and only read after it.
+  std::atomic<bool> is_redirected_ = false;
   std::atomic<bool> serves_ranges_ = true;
 
   // Only the transport's threads take it, and a fork never comes while they work.
   std::mutex mutex_;
   std::optional<Stamp> stamp_;
+  std::shared_ptr<const Url> shortcut_;  // Where redirects last led; null once that is refused.
 };
 
 }  // namespace headrace::storage::remote

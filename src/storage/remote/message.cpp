@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/bytes.hpp"
+#include "base/text.hpp"
 #include "storage/remote/name.hpp"
 
 namespace headrace::storage::remote {
@@ -28,7 +29,7 @@ std::string_view Response::header(std::string_view name) const {
 std::optional<ContentRange> ContentRange::parse(std::string_view text) {
   constexpr std::string_view unit = "bytes ";
   const auto slash = text.find('/');
-  if (!text.starts_with(unit) || slash == std::string_view::npos) return {};
+  if (!base::normalised(text).starts_with(unit) || slash == std::string_view::npos) return {};
   const std::string_view span = text.substr(unit.size(), slash - unit.size());
   const auto total = whole_number(text.substr(slash + 1));
   if (span == "*") return total ? std::optional(ContentRange{.total = total}) : std::nullopt;

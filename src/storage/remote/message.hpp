@@ -27,6 +27,8 @@ struct Message {
   Url url;
   Headers headers = {};
   Body body = {};
+  /// Whether it is the first request for a new object, which says what that is to be like.
+  bool creates = false;
   /// Whether it makes an object appear, which it may have done even if it seems to have failed.
   bool publishes = false;
   /// Whether doing it twice is as good as once. If not, a repeat may be refused for the very reason

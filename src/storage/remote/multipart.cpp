@@ -48,7 +48,7 @@ Question Multipart::publication(std::function<Message()> compose, const char* re
 
 void Multipart::put_whole(Body body, Stop stop, Done done) {
   const auto compose = [site = site_, whole = std::move(body)] {
-    return Message{.method = "PUT", .url = site->url(), .body = whole};
+    return Message{.method = "PUT", .url = site->url(), .body = whole, .creates = true};
   };
   ask(site_, publication(compose, nullptr), std::move(stop), std::move(done));
 }
@@ -85,7 +85,8 @@ void Multipart::put_part(std::uint32_t index, Body body, Stop stop, Done done) {
 void Multipart::create(Stop stop) {
   const auto self = shared_from_this();
   const auto compose = [self] {
-    return Message{.method = "POST", .url = self->site_->url().with("uploads", "")};
+    return Message{
+        .method = "POST", .url = self->site_->url().with("uploads", ""), .creates = true};
   };
   const auto conclude = [self](const Response& response) {
     std::string id = Element::parse(response.body)["UploadId"];

@@ -1,5 +1,8 @@
 #include "storage/remote/s3_site.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "base/failure.hpp"
 #include "base/logging.hpp"
 #include "storage/remote/name.hpp"
@@ -23,6 +26,30 @@ bool is_plain(std::string_view text) { return !text.empty() && encoded(text) == 
 bool is_about_region(const Response& refusal, const S3Error& error) {
   return refusal.status == 301 || error.code == "IllegalLocationConstraintException" ||
          (error.code == "AuthorizationHeaderMalformed" && !error.region.empty());
+}
+
+/// Whether other keys could fare better: these have expired, or been replaced.
+bool is_about_keys(const S3Error& error) {
+  constexpr std::array codes = {"ExpiredToken", "InvalidAccessKeyId", "InvalidToken",
+                                "SignatureDoesNotMatch", "TokenRefreshRequired"};
+  return std::ranges::count(codes, error.code) != 0;
+}
+
+/// S3 takes such a header with the request that creates an object, and may refuse it with others.
+bool describes_object(const Headers::value_type& header) {
+  constexpr std::array starts = {"content-",
+                                 "x-amz-acl",
+                                 "x-amz-grant-",
+                                 "x-amz-meta-",
+                                 "x-amz-object-lock-",
+                                 "x-amz-server-side-encryption",
+                                 "x-amz-storage-class",
+                                 "x-amz-tagging",
+                                 "x-amz-website-redirect-location"};
+  const std::string name = base::normalised(header.first);
+  // The caller's own key for encryption is needed with every part, and for reading.
+  return !name.starts_with("x-amz-server-side-encryption-customer-") &&
+         std::ranges::any_of(starts, [&](const char* start) { return name.starts_with(start); });
 }
 
 }  // namespace
@@ -102,7 +129,9 @@ Url S3Site::url_of(std::string_view key) const {
 }
 
 bool S3Site::sign(Message& message, Signing& signing) const {
-  Site::sign(message, signing);
+  for (const auto& header : options.headers) {
+    if (message.creates || !describes_object(header)) message.headers.push_back(header);
+  }
   signing.region = region();
   if (!credentials_) return true;
   try {
@@ -120,9 +149,8 @@ bool S3Site::sign(Message& message, Signing& signing) const {
 
 bool S3Site::adapt(const Response& refusal, const Signing& signing) {
   const S3Error error(refusal);
-  if (error.code == "ExpiredToken" || error.code == "TokenRefreshRequired") {
+  if (is_about_keys(error))
     return signing.credentials && credentials_->expire(*signing.credentials);
-  }
   const bool misdirected = refusal.status == 301 || refusal.status == 307 || refusal.status == 400;
   if (!misdirected || error.region == signing.region || !is_label(error.region)) return false;
   base::log(LogLevel::info, "the bucket of '{}' is in the region {}", location, error.region);
@@ -145,7 +173,7 @@ Fault S3Site::explain(const Response& refusal) const {
                           error.message.empty() ? error.code : error.code + ": " + error.message);
   fault.passing =
       fault.passing || error.code == "RequestTimeout" || (refusal.succeeded() && internal);
-  if (error.code == "ExpiredToken" || error.code == "InvalidToken") fault.code = EACCES;
+  if (is_about_keys(error)) fault.code = EACCES;
   return fault;
 }
 

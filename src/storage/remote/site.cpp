@@ -39,8 +39,8 @@ Channel channel_for(const std::string& url, const RemoteOptions& options) {
   std::string& file = channel.ca_file;
   file = options.ca_bundle;
   if (file.empty()) {
-    file = from_environment({"SSL_CERT_FILE", "CURL_CA_BUNDLE"});
-    if (file.empty() && Name(url).scheme == "s3") file = from_environment({"AWS_CA_BUNDLE"});
+    if (Name(url).scheme == "s3") file = from_environment({"AWS_CA_BUNDLE"});
+    if (file.empty()) file = from_environment({"SSL_CERT_FILE", "CURL_CA_BUNDLE"});
     channel.ca_folder = from_environment({"SSL_CERT_DIR"});
   }
   for (const char* bundle : system_bundles) {

@@ -1,6 +1,6 @@
 #include "storage/remote/url.hpp"
 
-#include <filesystem>
+#include <cctype>
 
 #include "base/text.hpp"
 #include "storage/remote/message.hpp"
@@ -18,6 +18,35 @@ bool is_host(std::string_view host) {
          host.back() == ']';
 }
 
+/// A "%" that begins no escape stands for itself, and servers refuse it bare.
+std::string fit_path(std::string_view path) {
+  const auto is_hex = [&](std::size_t at) {
+    return at < path.size() && std::isxdigit(static_cast<unsigned char>(path[at])) != 0;
+  };
+  std::string fit;
+  for (std::size_t at = 0; at < path.size(); ++at) {
+    fit += path[at];
+    if (path[at] == '%' && !(is_hex(at + 1) && is_hex(at + 2))) fit += "25";
+  }
+  return fit.empty() ? "/" : encoded(fit, reserved);
+}
+
+/// `path` begins with a slash. Empty segments count like any other: a key may hold them.
+std::string without_dot_segments(std::string_view path) {
+  std::string plain;
+  while (!path.empty()) {
+    const std::string_view segment = path.substr(0, path.find('/', 1));
+    path.remove_prefix(segment.size());
+    if (segment == "/.." && !plain.empty()) plain.resize(plain.rfind('/'));
+    if (segment != "/." && segment != "/..") {
+      plain += segment;
+    } else if (path.empty()) {
+      plain += '/';
+    }
+  }
+  return plain;
+}
+
 }  // namespace
 
 std::optional<Url> Url::parse(std::string_view text) {
@@ -27,6 +56,7 @@ std::optional<Url> Url::parse(std::string_view text) {
   if (name.user_info.find_first_of("/?#") != std::string_view::npos) return {};
 
   std::string host = base::normalised(name.authority);
+  if (host.ends_with(':')) host.pop_back();  // An empty port is the default one.
   std::string port;
   if (const auto colon = host.rfind(':'); colon != std::string::npos && host.back() != ']') {
     const auto number = whole_number(std::string_view(host).substr(colon + 1));
@@ -35,7 +65,9 @@ std::optional<Url> Url::parse(std::string_view text) {
     host.resize(colon);
   }
   if (!is_host(host)) return {};
-  return Url{name.scheme, host + port, name.path.empty() ? "/" : encoded(name.path, reserved),
+  const std::string path = fit_path(name.path);
+  // A query may hold a signature over the path as it is.
+  return Url{name.scheme, host + port, name.query.empty() ? without_dot_segments(path) : path,
              encoded(name.query, reserved)};
 }
 
@@ -45,9 +77,10 @@ std::optional<Url> Url::resolve(std::string_view reference) const {
   if (text.starts_with("//")) return parse(scheme + ":" + text);
   if (text.starts_with('/')) return parse(origin() + text);
   const std::string relative = text.substr(0, text.find_first_of("?#"));
-  const std::filesystem::path full =
-      relative.empty() ? path : path.substr(0, path.rfind('/') + 1) + relative;
-  return parse(origin() + full.lexically_normal().string() + text.substr(relative.size()));
+  const std::string full =
+      relative.empty() ? path
+                       : without_dot_segments(path.substr(0, path.rfind('/') + 1) + relative);
+  return parse(origin() + full + text.substr(relative.size()));
 }
 
 Url& Url::with(std::string_view name, std::string_view value) {

@@ -13,7 +13,8 @@ struct Url {
   std::string path;       ///< Percent-encoded, as is the query.
   std::string query = {};
 
-  /// Nothing if it has another scheme, or a bad host or port. A user and password are dropped.
+  /// Nothing if it has another scheme, or a bad host or port. A user and password are dropped,
+  /// and so are dot segments unless there is a query.
   static std::optional<Url> parse(std::string_view text);
   /// Where a `Location` header leads from here.
   std::optional<Url> resolve(std::string_view reference) const;

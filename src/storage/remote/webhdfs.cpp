@@ -117,6 +117,7 @@ WebHdfsSite::WebHdfsSite(const std::string& url, const RemoteOptions& given) : S
   const bool secure = name.scheme == "swebhdfs";
   std::string authority(name.authority);
   if (encoded(authority, ":[]") != authority) refuse("the host is not valid");
+  if (authority.ends_with(':')) authority.pop_back();
   if (authority.find(':') == std::string::npos || authority.ends_with(']')) {
     authority += secure ? ":9871" : ":9870";
   }
