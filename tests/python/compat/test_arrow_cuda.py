@@ -157,19 +157,31 @@ def test_copies_to_the_device(ctx, buffer):
     assert buffer == expected[:10] + expected[:90]
 
 
+def test_without_a_count_what_fits_is_copied(ctx, buffer):
+    assert buffer.copy_from_host(b"abc", 98) == 2
+    assert buffer.copy_from_host(b"abc", 100) == 0
+    assert buffer == DATA[:98] + b"ab"
+    assert buffer.copy_from_device(ctx.buffer_from_data(DATA * 2), 25) == 75
+    assert buffer == DATA[:25] + DATA[:75]
+
+
+def test_a_slice_is_cut_to_the_buffer(buffer):
+    assert buffer.slice(90, 100) == DATA[90:]
+
+
 def test_what_does_not_fit_raises_and_changes_nothing(ctx, buffer):
     for call in [
         lambda: buffer.slice(-1),
         lambda: buffer.slice(101),
-        lambda: buffer.slice(1, 100),
         lambda: buffer.slice(1, -1),
         lambda: buffer.copy_to_host(-1),
         lambda: buffer.copy_to_host(1, 100),
         lambda: buffer.copy_to_host(buf=pa.allocate_buffer(101)),
         lambda: buffer.copy_to_host(0, 5, pa.allocate_buffer(4)),
-        lambda: buffer.copy_from_host(bytes(2), 99),
+        lambda: buffer.copy_from_host(bytes(2), 99, 2),
+        lambda: buffer.copy_from_host(bytes(2), 101),
         lambda: buffer.copy_from_host(bytes(2), nbytes=3),
-        lambda: buffer.copy_from_device(ctx.new_buffer(101)),
+        lambda: buffer.copy_from_device(ctx.new_buffer(101), nbytes=101),
         lambda: ctx.buffer_from_data(DATA, 101),
         lambda: ctx.buffer_from_data(DATA, 1, 100),
     ]:
@@ -306,6 +318,7 @@ def test_a_batch_stays_on_the_gpu(ctx):
         assert moved.copy_to(pa.default_cpu_memory_manager()).equals(host)
 
     reference = pa.ipc.read_record_batch(message.copy_to_host(), host.schema)
+    assert batch.column(-1).type == batch.columns[-1].type != batch[0].type
     for name, column in zip(batch.column_names, batch.columns, strict=True):
         expected = reference[name]
         assert (column.type, len(column)) == (expected.type, len(expected))

@@ -65,7 +65,8 @@ class RecordBatch:
     def column(self, i: int | str) -> Array:
         """The column with this index or name."""
         data_type = self.schema.field(i).type
-        return Array(self._native.column(i), data_type, self)
+        key = i if isinstance(i, str) else i % self.num_columns
+        return Array(self._native.column(key), data_type, self)
 
     __getitem__ = column
 

@@ -168,7 +168,10 @@ class CudaBuffer:
 
     @arrow_errors()
     def copy_from_host(self, data: object, position: int = 0, nbytes: int = -1) -> int:
-        """Copy the first `nbytes` of `data`, or all of it, to `position`; return their number."""
+        """Copy the first `nbytes` of `data`, or all that fit, to `position`; return how many."""
+        if nbytes < 0:
+            room = part(self._native, position, -1, "the device buffer").nbytes
+            nbytes = min(memory_of(data).nbytes, room)
         source = part(memory_of(data), 0, nbytes, "the data")
         target = part(self._native, position, source.nbytes, "the device buffer")
         if 0 < abs(target.address - source.address) < source.nbytes:
@@ -189,10 +192,12 @@ class CudaBuffer:
         return IpcMemHandle._of(self._exports.setdefault((self.address, self.size), fresh))
 
     def slice(self, offset: int = 0, length: int | None = None) -> CudaBuffer:
-        """`length` bytes from `offset`, or all the rest. Nothing is copied."""
+        """Up to `length` bytes from `offset`, or all the rest. Nothing is copied."""
         if length is not None and length < 0:
             raise pa.ArrowInvalid(f"length cannot be negative, and is {length}")
-        native = part(self._native, offset, -1 if length is None else length, "the device buffer")
+        native = part(self._native, offset, -1, "the device buffer")
+        if length is not None and length < native.nbytes:
+            native = native.slice(0, length)
         return CudaBuffer._of(native, self._context, self)
 
     @arrow_errors()
