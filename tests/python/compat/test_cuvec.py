@@ -43,7 +43,7 @@ SWIG = [
     "is_raw_swvec(arr)",
     "CuVec.swvec",
     "CuVec._vec",
-    "CuVec.resize(self, new_shape)",
+    "CuVec.resize(self, new_shape, *more, refcheck=True)",
     "SWIGVector(typechar, shape, cuvec=None)",
     "SWIGVector.shape",
     "SWIGVector.address",
@@ -138,6 +138,21 @@ def test_an_array_that_was_reshaped_in_place_keeps_its_shape(cu, grid):
     assert (cu.asarray(grid).shape, cu.asarray(grid).cuvec is grid.cuvec) == ((6, 2), True)
     with pytest.raises(AttributeError, match="in-place"):
         grid.T.shape = (12,)
+
+
+def test_resize_takes_numpys_arguments(grid):
+    grid.resize(6, 2, refcheck=False)
+    assert grid.shape == (6, 2)
+
+
+def test_the_text_of_a_swig_vector_tells_it_from_an_equal_one():
+    array = swigcuvec.zeros(3)
+    assert str(array.swvec) == str(swigcuvec.asarray(array.cuvec).swvec)
+    assert str(array.swvec) != str(swigcuvec.copy(array).swvec)
+
+
+def test_one_import_gives_the_modules_that_cuvecs_does(python):
+    python("import headrace.compat.cuvec as c; c.pycuvec, c.cuvec, c.cpython, c.cuvec_cpython")
 
 
 def test_the_two_kinds_of_array_copy_each_other():

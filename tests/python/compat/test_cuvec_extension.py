@@ -79,6 +79,17 @@ def test_a_cast_reaches_the_members(module):
     assert module.members(array.cuvec) == (array.ctypes.data, 15, (5, 3), (6, 2))
 
 
+def test_the_headers_bring_the_standard_ones_that_cuvecs_do(module):
+    assert module.describe() == "32767 0"
+
+
+def test_an_error_of_cuda_becomes_pythons(module):
+    if not (has_real_gpu() and NVCC):
+        pytest.skip("the extension was built without CUDA")
+    with pytest.raises(ValueError, match=r"scaling_cpython\.cu:\d+: CUDA failed: invalid device"):
+        module.choose_missing_gpu()
+
+
 def test_a_deep_copy_has_memory_of_its_own(module):
     source = cuvec.copy(np.array([[1, 2**63]], "uint64"))
     copied = cuvec.asarray(module.deep_copy(source.cuvec))

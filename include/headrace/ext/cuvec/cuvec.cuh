@@ -5,6 +5,9 @@
 
 #include "../../vector.hpp"
 
+// Extensions may count on getting this from CuVec's header.
+#include <limits>
+
 #if !defined(CUVEC_DISABLE_CUDA) && __has_include(<cuda_runtime.h>)
 #include <cuda_runtime.h>
 

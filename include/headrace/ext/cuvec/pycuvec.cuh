@@ -8,6 +8,10 @@
 
 #include <string>
 
+// Extensions may count on getting these from CuVec's header.
+#include <sstream>
+#include <typeinfo>
+
 #if defined(__CUDACC__) && !defined(CUVEC_DISABLE_CUDA)
 #include <cuda_fp16.h>
 #endif

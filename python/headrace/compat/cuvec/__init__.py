@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from headrace import _paths
+from headrace.compat.cuvec import cpython as cpython
+from headrace.compat.cuvec import cuvec_cpython as cuvec_cpython
 from headrace.compat.cuvec import swigcuvec
 from headrace.compat.cuvec._arrays import __author__, __date__, __version__, typecodes
 from headrace.compat.cuvec.cuvec import dev_set, dev_sync
@@ -42,7 +44,7 @@ __all__ = [
 ]
 
 include_path: Path = _paths.include_path / "headrace" / "ext" / "cuvec"
-"""The folder that holds `cuvec.cuh`, `pycuvec.cuh` and `cuvec.i`."""
+"""The folder that holds `cuvec.cuh`, `pycuvec.cuh`, `cuvec_cpython.cuh` and `cuvec.i`."""
 
 cmake_prefix: Path = include_path / "cmake"
 """The folder to put on CMAKE_PREFIX_PATH, for `find_package(AMYPADcuvec)`."""

@@ -112,6 +112,10 @@ class SWIGVector:
     def __repr__(self) -> str:
         return f"SWIGVector({self.typechar!r}, {self.shape})"
 
+    def __str__(self) -> str:
+        # Callers compare this to learn whether two arrays share a vector.
+        return f"<{self!r} at {self.address:#x}>"
+
 
 vec_types = {dtype: partial(SWIGVector, code) for code, dtype in _arrays.DTYPES.items()}
 
@@ -151,9 +155,9 @@ class CuVec(_arrays.Array):
         vars(np.ndarray)["shape"].__set__(self, shape)
         self._reshaped()
 
-    def resize(self, new_shape: Shape) -> None:  # type: ignore[override]
-        """Give the array and its vector another shape with as many elements."""
-        super().resize(self.reshape(new_shape).shape, refcheck=False)
+    def resize(self, new_shape: Any, *more: int, refcheck: bool = True) -> None:  # type: ignore[override]
+        """Give the array and its vector another shape with as many elements. Nothing moves."""
+        super().resize(self.reshape(new_shape, *more).shape, refcheck=False)
         self._reshaped()
 
     def _reshaped(self) -> None:

@@ -1,4 +1,4 @@
-# A project that knows only CuVec 2.7. No file here names Headrace.
+# A project that knows only CuVec. No file here names Headrace.
 cmake_minimum_required(VERSION 3.22)
 project(cuvec_extension LANGUAGES CXX)
 

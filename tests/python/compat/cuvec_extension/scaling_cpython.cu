@@ -1,3 +1,4 @@
+#include "cuvec_cpython.cuh"
 #include "pycuvec.cuh"
 #include "scale.hpp"
 
@@ -19,7 +20,21 @@ PyObject* scale_in_place(PyObject*, PyObject* arguments) {
   PyCuVec<float>* vector = nullptr;
   if (PyArg_ParseTuple(arguments, "O&", &asPyCuVec_f, &vector) == 0) return nullptr;
   if (vector != nullptr) scale(vector->vec, vector->vec);
+  if (CUDA_PyErr() != 0) return nullptr;
   Py_RETURN_NONE;
+}
+
+PyObject* describe(PyObject*, PyObject*) {
+  std::ostringstream text;  // Nothing here includes what declares these.
+  text << std::numeric_limits<short>::max() << ' ' << (typeid(int) == typeid(float));
+  return PyUnicode_FromString(text.str().c_str());
+}
+
+PyObject* choose_missing_gpu(PyObject*, PyObject*) {
+#ifndef CUVEC_DISABLE_CUDA
+  cudaSetDevice(-1);
+#endif
+  return CUDA_PyErr() != 0 ? nullptr : PyLong_FromLong(0);
 }
 
 PyObject* members(PyObject*, PyObject* raw) {
@@ -51,6 +66,8 @@ PyObject* by_hand(PyObject*, PyObject* arguments) {
 PyMethodDef functions[] = {
     {"scaled", scaled, METH_O, nullptr},
     {"scale_in_place", scale_in_place, METH_VARARGS, nullptr},
+    {"describe", describe, METH_NOARGS, nullptr},
+    {"choose_missing_gpu", choose_missing_gpu, METH_NOARGS, nullptr},
     {"members", members, METH_O, nullptr},
     {"deep_copy", deep_copy, METH_O, nullptr},
     {"zeros", zeros, METH_O, nullptr},
