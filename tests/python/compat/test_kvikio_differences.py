@@ -12,6 +12,7 @@ import pytest
 import headrace as hr
 import headrace.compat.kvikio as kvikio
 from headrace.compat.kvikio import _urls, cufile_driver, defaults
+from headrace.compat.kvikio._descriptor import Descriptor
 from producers import ALL, ArrayInterface, DLPack
 from raw_cuda import slow_fill
 from samples import SAMPLE, KiB, MiB, eventually
@@ -79,6 +80,30 @@ def test_the_direct_io_settings(path, settings, flags, size, expected):
     hr.page_cache.evict(path)
     with defaults.set(settings), kvikio.CuFile(path, flags) as file:
         assert routes(file.read if flags == "r" else file.write, bytearray(size)) == {expected}
+
+
+def test_a_small_read_of_cached_bytes_is_done_on_return(path):
+    if not Descriptor(path, os.O_RDONLY).is_cached(0):
+        pytest.skip("this file system or this Python has no reads that never wait")
+    rows = np.zeros((50, 100), "u1")
+    with kvikio.CuFile(path) as file:
+        for index, row in enumerate(rows):
+            future = file.pread(row, 90, 100 * index)
+            assert (future.done(), future.get()) == (True, 90)
+            assert row.tobytes() == SAMPLE[100 * index :][:90] + bytes(10)
+        future = file.pread(rows[0], file_offset=len(SAMPLE) - 99)
+        with pytest.raises(RuntimeError):
+            future.get()
+
+
+@pytest.mark.usefixtures("direct")
+@pytest.mark.parametrize("route", ["auto", "direct"])
+def test_a_small_read_of_uncached_bytes_keeps_to_its_route(path, route):
+    out = bytearray(100)
+    hr.page_cache.evict(path)
+    with kvikio.CuFile(path, route=route) as file:
+        assert (file.pread(out, file_offset=5).get(), out) == (100, SAMPLE[5:105])
+    assert (hr.page_cache.resident(path)[0] == 0) == (route == "direct")
 
 
 def test_compat_mode_chooses_whether_cufile_is_used(stand_in, path):
@@ -230,6 +255,14 @@ def test_settings_reach_the_engine_and_become_automatic_again():
     assert defaults.get("num_threads") == 7
 
 
+@pytest.mark.parametrize(("requests", "connections"), [(9, 9), (0, 4096)])
+def test_the_limit_on_requests_reaches_the_engine(requests, connections):
+    name = "remote_io_max_concurrent_requests"
+    with defaults.set(name, requests):
+        assert (defaults.get(name), hr.config.get("connections")) == (requests, connections)
+    assert hr.config.get("connections") == 0
+
+
 @pytest.mark.parametrize("refused", [False, True])
 def test_dropping_the_whole_cache_says_whether_it_could(monkeypatch, refused):
     def drop_all():  # The real one would slow down everything else on the machine.
@@ -268,6 +301,7 @@ def test_variables(python, path, tmp_path):
         "KVIKIO_HTTP_TIMEOUT": "",
         "KVIKIO_AUTO_DIRECT_IO_WRITE": "OFF",
         "KVIKIO_REMOTE_IO_MAX_CONCURRENT_REQUESTS": "9",
+        "KVIKIO_REMOTE_IO_BACKEND": "multi_poll",
         "KVIKIO_LOG_LEVEL": "INFO",
         "KVIKIO_LOG_FILE": str(tmp_path / "log"),
     }
@@ -276,6 +310,7 @@ def test_variables(python, path, tmp_path):
         names = "compat_mode task_size http_status_codes http_timeout auto_direct_io_write"
         print(*[repr(kvikio.defaults.get(name)) for name in names.split()])
         print(*map(hr.config.get, ["threads", "connections", "log_level"]))
+        assert kvikio.defaults.get("remote_io_backend") is kvikio.RemoteIOBackend.MULTI_POLL
         kvikio.CuFile(sys.argv[1]).read(bytearray(8))
         hr.flush_log()
     """
@@ -289,6 +324,7 @@ def test_variables(python, path, tmp_path):
     [
         {"KVIKIO_COMPAT_MODE": "perhaps"},
         {"KVIKIO_NTHREADS": "0"},
+        {"KVIKIO_REMOTE_IO_BACKEND": "other"},
         {"KVIKIO_TASK_SIZE": "-1"},
         {"KVIKIO_NUM_THREADS": "2", "KVIKIO_NTHREADS": "3"},
     ],

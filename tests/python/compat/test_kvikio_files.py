@@ -1,5 +1,6 @@
 """Local files, as both the layer and KvikIO itself treat them."""
 
+import copy
 import fcntl
 import importlib
 import mmap
@@ -149,6 +150,18 @@ def test_a_closed_file(kvikio, path):
     for call in (file.open_flags, lambda: file.read(out), lambda: file.pwrite(out).get()):
         with pytest.raises(RuntimeError):
             call()
+
+
+def test_an_offset_that_no_file_has(kvikio, path):
+    with kvikio.CuFile(path, "r+") as file:
+        for call in (file.read, file.write):
+            with pytest.raises(RuntimeError):
+                call(bytearray(4), file_offset=1 << 63)
+
+
+def test_a_copy_of_a_file_outlives_the_first(kvikio, path):
+    with copy.copy(kvikio.CuFile(path)) as file:
+        assert file.read(bytearray(4)) == 4
 
 
 def test_a_dropped_file_frees_its_descriptor(kvikio, path):

@@ -120,6 +120,10 @@ DEFAULTS = {
     "http_timeout": 60,
     "auto_direct_io_read": False,
     "auto_direct_io_write": True,
+    "remote_io_backend": 0,
+    "remote_io_num_reactors": 1,
+    "remote_io_reactor_dispatch": 0,
+    "remote_io_max_concurrent_requests": 256,
 }
 
 
@@ -174,6 +178,13 @@ def test_settings_nest_and_come_back(kvikio):
         assert {name: get(name) for name in changes} == changes
     assert entered is None
     assert (get("num_threads"), get("task_size")) == (before, DEFAULTS["task_size"])
+
+
+def test_the_remote_back_end_can_be_named(kvikio):
+    with kvikio.defaults.set("remote_io_backend", kvikio.RemoteIOBackend.MULTI_POLL):
+        assert kvikio.defaults.get("remote_io_backend").name == "MULTI_POLL"
+    dispatch = kvikio.defaults.get("remote_io_reactor_dispatch")
+    assert dispatch is kvikio.RemoteReactorDispatch.PER_CHUNK
 
 
 def test_a_change_lasts_without_a_block(kvikio):

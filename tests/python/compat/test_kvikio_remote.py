@@ -58,6 +58,15 @@ def test_a_known_size_saves_the_request(kvikio, server, url):
     assert contents(file) == SAMPLE
 
 
+def test_a_malformed_url(kvikio, path):
+    remote = kvikio.RemoteFile
+    for call in (remote.open, remote.open_http, remote.open_webhdfs):
+        with pytest.raises(RuntimeError, match=r"(?i)port"):
+            call("http://127.0.0.1:99999/webhdfs/v1/name")
+    with pytest.raises(TypeError):
+        remote.open(path)
+
+
 def test_a_missing_object(kvikio, url):
     with pytest.raises(RuntimeError, match="404"):
         kvikio.RemoteFile.open_http(url + "x")

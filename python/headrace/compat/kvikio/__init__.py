@@ -16,6 +16,8 @@ from headrace.compat.kvikio._page_cache import (
     get_page_cache_info,
 )
 from headrace.compat.kvikio._settings import CompatMode as CompatMode
+from headrace.compat.kvikio._settings import RemoteIOBackend as RemoteIOBackend
+from headrace.compat.kvikio._settings import RemoteReactorDispatch as RemoteReactorDispatch
 from headrace.compat.kvikio.buffer import bounce_buffer_free, memory_deregister, memory_register
 from headrace.compat.kvikio.cufile import CuFile
 from headrace.compat.kvikio.mmap import Mmap

@@ -69,6 +69,8 @@ def descriptor_path(descriptor: int) -> str:
 
 
 def length(buf: Any) -> int:
+    if type(buf) in (bytes, bytearray):
+        return len(buf)
     # A view would make the legacy stream wait for the array's, so it is the last resort.
     nbytes = getattr(buf, "nbytes", None)
     return nbytes if type(nbytes) is int else hr.view(buf).nbytes

@@ -1,5 +1,6 @@
 """The `KVIKIO_*` variables. Where Headrace's own variable is set too, that one wins."""
 
+import enum
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,9 +8,7 @@ from typing import Any
 
 import headrace as hr
 from headrace.compat.kvikio import _settings
-from headrace.compat.kvikio._conventions import unsigned
 
-_MOST_CONNECTIONS = 4096
 _LOG_LEVELS = {
     "trace": "debug",
     "debug": "debug",
@@ -35,11 +34,22 @@ def _numbers(text: str) -> list[int]:
     return [int(word) for word in text.replace(",", " ").split()]
 
 
+def _named(kind: type[enum.IntEnum]) -> Callable[[str], enum.IntEnum]:
+    def parse(text: str) -> enum.IntEnum:
+        if text.upper() not in kind.__members__:
+            raise ValueError(f"expected {' or '.join(kind.__members__)}")
+        return kind[text.upper()]
+
+    return parse
+
+
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "compat_mode": _mode,
     "http_status_codes": _numbers,
     "auto_direct_io_read": _flag,
     "auto_direct_io_write": _flag,
+    "remote_io_backend": _named(_settings.RemoteIOBackend),
+    "remote_io_reactor_dispatch": _named(_settings.RemoteReactorDispatch),
 }
 
 
@@ -72,15 +82,10 @@ def _read_settings() -> dict[str, Any]:
     return {key: value for key, value in found.items() if value is not None and key not in taken}
 
 
-def _read_native() -> dict[str, int | str]:
-    found: dict[str, int | str] = {}
-    requests = _read("remote_io_max_concurrent_requests", int, unsigned)
-    if requests is not None:
-        found["connections"] = min(requests or _MOST_CONNECTIONS, _MOST_CONNECTIONS)
+def _read_log_level() -> str | None:
     verbose = _read("remote_verbose", _flag, None)
-    if level := "debug" if verbose else _read("log_level", _LOG_LEVELS.get, None):
-        found["log_level"] = level
-    return {name: value for name, value in found.items() if _is_free(name)}
+    level = "debug" if verbose else _read("log_level", _LOG_LEVELS.get, None)
+    return level if _is_free("log_level") else None
 
 
 def _log_to(path: str) -> None:
@@ -93,8 +98,9 @@ def _log_to(path: str) -> None:
 
 
 def apply_variables() -> None:
-    settings, native = _read_settings(), _read_native()
-    if "log_level" in native and (path := os.environ.get("KVIKIO_LOG_FILE")):
+    settings, level = _read_settings(), _read_log_level()
+    if level and (path := os.environ.get("KVIKIO_LOG_FILE")):
         _log_to(os.path.abspath(path))
     _settings.change(settings)
-    hr.config.set(**native)
+    if level:
+        hr.config.set(log_level=level)

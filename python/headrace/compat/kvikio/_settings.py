@@ -20,8 +20,22 @@ class CompatMode(enum.IntEnum):
     AUTO = 2
 
 
-def _mode(value: Any, name: str) -> CompatMode:
-    return CompatMode(integer(value, name))
+class RemoteIOBackend(enum.IntEnum):
+    """Has no effect, as Headrace has one transport."""
+
+    EASY_THREADPOOL = 0
+    MULTI_POLL = 1
+
+
+class RemoteReactorDispatch(enum.IntEnum):
+    """Has no effect, as Headrace spreads the requests itself."""
+
+    PER_CHUNK = 0
+    PER_PREAD = 1
+
+
+def _one_of(kind: type[enum.IntEnum]) -> Callable[[Any, str], Any]:
+    return lambda value, name: kind(integer(value, name))
 
 
 def _flag(value: Any, name: str) -> bool:
@@ -49,11 +63,12 @@ class _Native(NamedTuple):
     most: int
 
     def nearest(self, value: int) -> int:
-        return min(max(value, self.least), self.most)
+        """Where KvikIO takes 0, it means no limit."""
+        return min(max(value or self.most, self.least), self.most)
 
 
 SETTINGS = {
-    "compat_mode": _Setting(CompatMode.AUTO, _mode),
+    "compat_mode": _Setting(CompatMode.AUTO, _one_of(CompatMode)),
     # Not KvikIO's 1: a program that saves the value and sets it again would stay on one thread.
     "num_threads": _Setting(len(os.sched_getaffinity(0)), positive),
     "task_size": _Setting(4 * _MiB, positive),
@@ -64,10 +79,17 @@ SETTINGS = {
     "http_timeout": _Setting(60, _seconds),
     "auto_direct_io_read": _Setting(False, _flag),
     "auto_direct_io_write": _Setting(True, _flag),
+    "remote_io_backend": _Setting(RemoteIOBackend.EASY_THREADPOOL, _one_of(RemoteIOBackend)),
+    "remote_io_num_reactors": _Setting(1, positive),
+    "remote_io_reactor_dispatch": _Setting(
+        RemoteReactorDispatch.PER_CHUNK, _one_of(RemoteReactorDispatch)
+    ),
+    "remote_io_max_concurrent_requests": _Setting(256, unsigned),
 }
 NATIVE = {
     "num_threads": _Native("threads", 1, 1024),
     "task_size": _Native("task_bytes", 64 * _KiB, 4 * _MiB),
+    "remote_io_max_concurrent_requests": _Native("connections", 1, 4096),
 }
 
 # None stands for a setting that nobody has chosen.

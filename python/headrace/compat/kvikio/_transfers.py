@@ -11,17 +11,18 @@ class IOFuture:
 
     __slots__ = ("_future",)
 
-    def __init__(self, handle: hr.Future) -> None:
+    def __init__(self, handle: hr.Future | int) -> None:
+        """A transfer that is already done has only its number of bytes."""
         self._future = handle
 
     @runtime_errors
     def get(self) -> int:
         """Wait, then return the bytes moved or raise RuntimeError. May be called again."""
-        return self._future.result()
+        return self._future if isinstance(self._future, int) else self._future.result()
 
     def done(self) -> bool:
         """Whether `get` would return or raise at once."""
-        return self._future.done()
+        return isinstance(self._future, int) or self._future.done()
 
 
 class IOFutureStream:

@@ -34,6 +34,8 @@ def _is_webhdfs(parts: SplitResult) -> bool:
 
 def fitting_types(url: str) -> list[RemoteEndpointType]:
     """The best comes first. Only the text is looked at."""
+    if not isinstance(url, str):
+        raise TypeError(f"a URL must be a str, not {type(url).__name__}")
     kind = RemoteEndpointType
     try:
         parts = urlsplit(url)
@@ -92,12 +94,16 @@ def s3_location(url: str) -> tuple[str, dict[str, Any]]:
 
 
 def webhdfs_location(url: str) -> str:
-    parts = urlsplit(url)
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+    except ValueError as error:
+        raise RuntimeError("the WebHDFS URL has no valid host and port") from error
     if not _is_webhdfs(parts):
         raise RuntimeError(f"a WebHDFS URL has the form http(s)://HOST:PORT{_WEBHDFS_ROOT}PATH")
     secure = parts.scheme == "https"
     # Without a port, the native URL would mean the name node's and not HTTP's.
-    host = parts.netloc if parts.port else f"{parts.netloc.rstrip(':')}:{443 if secure else 80}"
+    host = parts.netloc if port else f"{parts.netloc.rstrip(':')}:{443 if secure else 80}"
     given = {name: values[0] for name, values in parse_qs(parts.query).items()}
     if "delegation" not in given:
         given.setdefault("user.name", os.environ.get("KVIKIO_WEBHDFS_USERNAME", ""))

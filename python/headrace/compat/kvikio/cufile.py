@@ -4,7 +4,6 @@ import fcntl
 import os
 import pathlib
 import threading
-import weakref
 from typing import Any
 
 import headrace as hr
@@ -18,6 +17,7 @@ from headrace.compat.kvikio._conventions import (
     runtime_errors,
     unsigned,
 )
+from headrace.compat.kvikio._descriptor import Descriptor
 from headrace.compat.kvikio._page_cache import (
     clear_page_cache,
     drop_file_page_cache,
@@ -37,6 +37,8 @@ __all__ = [
 ]
 
 _ACCESS = {"r": os.O_RDONLY, "w": os.O_WRONLY, "r+": os.O_RDWR, "w+": os.O_RDWR}
+# Copying this much from the page cache takes less time than waking a worker.
+_MOST_AT_ONCE = 64 << 10
 
 
 def _takes_direct(path: str, mode: str = "r") -> bool:
@@ -49,7 +51,7 @@ def _takes_direct(path: str, mode: str = "r") -> bool:
 
 def _route_from_settings(path: str, mode: str) -> str | None:
     """None leaves the choice to the native `route` setting."""
-    compat_mode = _settings.get("compat_mode")
+    compat_mode = _settings.given("compat_mode")
     if compat_mode == _settings.CompatMode.OFF:
         return "cufile"
     reads = None if mode == "w" else _settings.given("auto_direct_io_read")
@@ -64,6 +66,12 @@ def _route_from_settings(path: str, mode: str) -> str | None:
         if native == "cufile" or (native == "auto" and hr.gpudirect_storage().available):
             return "buffered"
     return None
+
+
+def _position(file_offset: int, size: int) -> int:
+    if (offset := unsigned(file_offset, "file_offset")) + size >= 1 << 63:
+        raise RuntimeError(f"no file has bytes [{offset}, {offset + size})")
+    return offset
 
 
 class CuFile:
@@ -82,19 +90,18 @@ class CuFile:
         if route is None:
             route = _route_from_settings(self._path, self._mode)
         self._file = hr.open(self._path, self._mode, route=route)
-        # The engine's descriptors are its own, so callers get one whose flags they may change.
-        self._descriptor = os.open(self._path, _ACCESS[self._mode])
-        self._close_descriptor = weakref.finalize(self, os.close, self._descriptor)
-        self._close_descriptor.atexit = False
+        self._descriptor = Descriptor(self._path, _ACCESS[self._mode])
         self._descriptor_is_out = False
-        self._direct = self._file if self._file.route == "direct" else None
+        route = self._file.route
+        self._direct = self._file if route == "direct" else None
+        self._buffered = self._file if route in ("auto", "buffered") else None
         self._lock = threading.Lock()
 
     @runtime_errors
     def close(self) -> None:
         """Wait for the transfers in flight, and close. Closing again does nothing."""
         with self._lock:
-            self._close_descriptor()
+            self._descriptor.close()
         try:
             self._file.close()
         finally:
@@ -104,12 +111,12 @@ class CuFile:
     @property
     def closed(self) -> bool:
         """Whether the file is closed."""
-        return not self._close_descriptor.alive
+        return self._descriptor.number < 0
 
     def fileno(self) -> int:
         """A descriptor, or -1 once closed. While it has O_DIRECT, transfers take that route."""
         self._descriptor_is_out = True
-        return -1 if self.closed else self._descriptor
+        return self._descriptor.number
 
     @runtime_errors
     def open_flags(self) -> int:
@@ -132,8 +139,16 @@ class CuFile:
     def pread(
         self, buf: Any, size: int | None = None, file_offset: int = 0, task_size: int | None = None
     ) -> IOFuture:
-        """Start a `read`."""
-        return IOFuture(self._piece("r", buf, size, file_offset, task_size).reading().submit())
+        """Start a `read`. A small one from the page cache to the host may be done on return."""
+        piece = self._piece("r", buf, size, file_offset, task_size)
+        if (
+            0 < piece.size <= _MOST_AT_ONCE
+            and piece.file is self._buffered
+            and not on_device(buf)
+            and self._descriptor.is_cached(piece.offset + piece.size - 1)
+        ):
+            return IOFuture(piece.read())
+        return IOFuture(piece.reading().submit())
 
     @runtime_errors
     def pwrite(
@@ -201,14 +216,15 @@ class CuFile:
     ) -> Piece:
         if task_size is not None:
             unsigned(task_size, "task_size")
-        nbytes, offset = extent(buf, size), unsigned(file_offset, "file_offset")
-        return Piece(self._native(use), buf, nbytes, offset)
+        nbytes = extent(buf, size)
+        return Piece(self._native(use), buf, nbytes, _position(file_offset, nbytes))
 
     def _raw_piece(
         self, use: str, buf: Any, size: int | None, file_offset: int, dev_offset: int
     ) -> Piece:
-        start, offset = unsigned(dev_offset, "dev_offset"), unsigned(file_offset, "file_offset")
+        start = unsigned(dev_offset, "dev_offset")
         nbytes = extent(buf, size, start)
+        offset = _position(file_offset, nbytes)
         if not on_device(buf):
             raise ValueError("the raw calls take device memory only: use read or write")
         return Piece(self._native(use), buf, nbytes, offset, start)
@@ -230,12 +246,12 @@ class CuFile:
 
     def _for_reopening(self) -> tuple[str, str]:
         # The name may belong to another file by now.
-        return descriptor_path(self._descriptor), "r" if self._mode == "r" else "r+"
+        return descriptor_path(self._descriptor.number), "r" if self._mode == "r" else "r+"
 
     def _flags(self) -> int:
         self._require_open()
-        return fcntl.fcntl(self._descriptor, fcntl.F_GETFL)
+        return fcntl.fcntl(self._descriptor.number, fcntl.F_GETFL)
 
     def _require_open(self) -> None:
-        if self.closed:
+        if self._descriptor.number < 0:
             raise RuntimeError(f"'{self._path}' has been closed")

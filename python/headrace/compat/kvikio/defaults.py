@@ -1,4 +1,4 @@
-"""Settings of the whole process. `num_threads` and `task_size` change Headrace's own."""
+"""Settings of the whole process. Those for threads, tasks and requests change Headrace's own."""
 
 from typing import Any, overload
 

@@ -73,7 +73,13 @@ class _Handle:
         self.kind, self._location, self._options = kind, location, options
         self._http = _http_options()
         size = None if nbytes is None else unsigned(nbytes, "nbytes")
-        self.file = hr.open(location, size=size, **options, **self._http)
+        try:
+            self.file = hr.open(location, size=size, **options, **self._http)
+        except ValueError as error:
+            if location.startswith("s3://"):
+                raise
+            # KvikIO leaves these URLs to curl, so a malformed one fails as a request does.
+            raise RuntimeError(str(error)) from error
         self.size = self.file.size
 
     def current(self) -> hr.File:
