@@ -5,7 +5,7 @@ import builtins
 from asyncio import Semaphore, gather, to_thread
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import suppress
-from os import fsdecode
+from os import PathLike, fsdecode
 from pathlib import Path as LocalPath
 from typing import Any
 
@@ -71,8 +71,12 @@ class Store(abc.Store):
     """
 
     def __init__(self, location: Path, read_only: bool = False, **options: Any) -> None:
-        if isinstance(location, _core.File):
-            raise TypeError("a store is a folder or a URL, and not an open File")
+        if not isinstance(location, str | bytes | PathLike):
+            raise TypeError(f"a store is a folder or a URL, and not {type(location).__name__}")
+        if isinstance(read_only, str):
+            raise TypeError(f"read_only is True or False: give the mode {read_only!r} to zarr")
+        if options.get("size") is not None:
+            raise TypeError("a store takes no `size`, as each of its values has its own")
         root = _core.Location(location, **options)
         # Overwriting a store empties it, so a forgotten variable must not name a real folder.
         if not root.name:
@@ -83,6 +87,9 @@ class Store(abc.Store):
         self._endpoint = options.get("endpoint") or None
         self._keys = _zarr_keys.LocalKeys(root) if root.is_local else _zarr_keys.RemoteKeys(root)
         self._only_gets = not root.is_local and not root.name.lower().startswith("s3://")
+        if self._only_gets:
+            # With a size this makes no request, and refuses an unknown scheme or a malformed URL.
+            _core.open(root, size=0).close()
         super().__init__(read_only=read_only or self._only_gets)
 
     @property

@@ -193,6 +193,21 @@ def test_an_empty_location_is_not_the_working_directory():
         hr.zarr.Store("")
 
 
+@pytest.mark.parametrize(
+    ("arguments", "options", "error", "cause"),
+    [
+        (["gs://bucket/field"], {}, ValueError, "gs://bucket/field.*scheme is unknown"),
+        (["http://"], {}, ValueError, "host"),
+        ([None], {}, TypeError, "a folder or a URL"),
+        (["field", "w"], {}, TypeError, "read_only"),
+        (["field"], {"size": 0}, TypeError, "size"),
+    ],
+)
+def test_a_bad_store_is_refused_when_it_is_made(arguments, options, error, cause):
+    with pytest.raises(error, match=cause):
+        hr.zarr.Store(*arguments, **options)
+
+
 def test_a_pickle_finds_the_store_from_any_folder(root, monkeypatch):
     monkeypatch.chdir(root.parent)
     store = hr.zarr.Store(root.name, route="buffered")
