@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from headrace import _core
-from headrace._core import Context, Device, File, RawVector
+from headrace._core import File, RawVector
 from headrace._types import Path
 
 __all__ = [
@@ -31,7 +31,6 @@ __all__ = [
 ]
 
 _Shape: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
-_Device: TypeAlias = str | int | Device | Context
 
 # DLPack's types of device.
 _CPU, _CUDA, _MANAGED = 1, 2, 13
@@ -210,22 +209,25 @@ def fromfile(
 ) -> Array:
     """Read `count` elements, or with -1 all that follow byte `offset`, into a new vector.
 
-    Further keywords go to `headrace.open`. Raises EOFError if the file holds too few elements, and
-    ValueError if all of it is wanted and it ends inside one.
+    `dtype` gives the file's byte order, and the result has this machine's. Further keywords go to
+    `headrace.open`. Raises EOFError if the file holds too few elements, and ValueError if all of it
+    is wanted and it ends inside one.
     """
-    descr = repr(empty(0, dtype).dtype.str)
-    stored = _core.StoredArray(location, options, descr, None if count == -1 else count, offset)
-    array = empty(stored.shape, dtype)
-    stored.load_into(array, descr, None)
+    given = np.dtype(dtype)
+    native = empty(0, given.newbyteorder("=")).dtype
+    wanted = None if count == -1 else count
+    stored = _core.StoredArray(location, options, repr(given.str), wanted, offset)
+    array = empty(stored.shape, native)
+    stored.load_into(array, repr(native.str), None)
     return array
 
 
-def synchronize(device: _Device = "cuda") -> None:
+def synchronize(device: object = "cuda") -> None:
     """Wait for all work on a GPU, by default the current one. Without a GPU, do nothing."""
     _core.vector_synchronize(device)
 
 
-def prefetch(array: Array, device: _Device = "cuda", stream: object = None) -> bool:
+def prefetch(array: Array, device: object = "cuda", stream: object = None) -> bool:
     """Start moving an array's pages to a GPU or to "cpu", in `stream` or the legacy default one.
 
     This is only a hint. Returns False if the memory is ordinary or the driver declined.

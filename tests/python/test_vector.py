@@ -221,6 +221,13 @@ def test_fromfile(tmp_path):
         vector.fromfile(path, count=-2)
 
 
+def test_fromfile_converts_a_foreign_byte_order(tmp_path):
+    foreign = np.dtype("float32").newbyteorder()
+    np.arange(10).astype(foreign).tofile(tmp_path / "numbers")
+    array = vector.fromfile(tmp_path / "numbers", foreign, offset=4)
+    assert (array.dtype.isnative, array.tolist()) == (True, list(range(1, 10)))
+
+
 def test_prefetch(gpu, grid):
     assert vector.prefetch(grid)
     assert vector.prefetch(grid[::-1, ::2], 0, gpu.stream())
