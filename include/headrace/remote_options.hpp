@@ -33,8 +33,8 @@ class HEADRACE_API CredentialSource {
   /// `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and `AWS_SESSION_TOKEN`, read at each opening.
   CredentialSource() = default;
   CredentialSource(Credentials fixed);  // NOLINT(google-explicit-constructor)
-  /// `fetch` is called at first use, ahead of each expiry, and when the store says that they have
-  /// expired: one call at a time, on a thread of its own, where it may block. What it throws fails
+  /// `fetch` is called at first use, ahead of each expiry, and when the store finds them expired or
+  /// wrong: one call at a time, on a thread of its own, where it may block. What it throws fails
   /// the requests that wait for it. After `shutdown()` it is neither called nor destroyed.
   explicit CredentialSource(std::function<Credentials()> fetch);
 
@@ -73,8 +73,8 @@ struct RemoteOptions {
   Seconds connect_timeout{10};
   /// How long a request may go without moving a byte. A slow but steady one never times out.
   Seconds stall_timeout{30};
-  /// The file of certificates to trust. If empty: `SSL_CERT_FILE`, `CURL_CA_BUNDLE`, for S3
-  /// `AWS_CA_BUNDLE`, or the system's.
+  /// The file of certificates to trust. If empty: for S3 `AWS_CA_BUNDLE`, then `SSL_CERT_FILE`,
+  /// `CURL_CA_BUNDLE`, or the system's.
   std::string ca_bundle = {};
 
   /// S3: `AWS_ENDPOINT_URL_S3`, `AWS_ENDPOINT_URL` or Amazon's if empty.
