@@ -34,6 +34,13 @@ class HEADRACE_API Buffer {
   /// InvalidArgument if that context cannot reach the memory.
   static Buffer view(Span span, Shape shape, DType dtype, Context context);
 
+  Buffer(const Buffer& other) = default;
+  Buffer& operator=(const Buffer& other) = default;
+  /// Leaves `other` closed.
+  Buffer(Buffer&& other) noexcept;
+  Buffer& operator=(Buffer&& other) noexcept;
+  ~Buffer() = default;
+
   /// Throws InvalidArgument if the buffer is closed.
   const Span& span() const;
   operator const Span&() const { return span(); }  // NOLINT(google-explicit-constructor)

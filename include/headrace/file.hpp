@@ -19,7 +19,7 @@ class FileState;
 
 /// An open file. It has no position: every transfer names its offset, and any number of threads may
 /// use it at once. Copies share it. When the last copy and transfer are gone it is closed, and an
-/// atomic write that was never closed is discarded.
+/// atomic write that was never closed is discarded. One that has been moved from is closed.
 class HEADRACE_API File {
  public:
   /// Opens a path, or a URL: http://, https://, s3://bucket/key, webhdfs:// or swebhdfs://. Throws

@@ -46,7 +46,9 @@ class HEADRACE_API Future {
   bool done() const;
   Progress progress() const;
   /// Waits, then says what happened. After a failure it counts what had moved.
-  const Report& report() const;
+  const Report& report() const&;
+  /// Of a temporary, a copy, which outlives it.
+  Report report() const&& { return report(); }
 
   /// Stops the transfer as soon as it can, without waiting. Returns whether `result()` will throw
   /// Cancelled; false if the transfer had already finished or failed, or is in a stream.

@@ -21,7 +21,8 @@ struct IpcState;
 /// Names device memory for other processes of the same user on the same machine. Copies share it.
 ///
 /// The exporter's handle keeps the memory alive until it is closed or its last copy is gone. It can
-/// then no longer be opened, but processes that have it open keep it until they let go.
+/// then no longer be opened, but processes that have it open keep it until they let go. A handle
+/// that has been moved from is closed.
 class HEADRACE_API IpcHandle {
  public:
   /// The bytes of a `CUipcMemHandle` or `cudaIpcMemHandle_t`.

@@ -62,12 +62,20 @@ File File::open(const std::string& location, const OpenOptions& options) {
   return File(std::make_shared<detail::FileState>(location, options));
 }
 
-const std::string& File::location() const noexcept { return state_->location; }
-Mode File::mode() const noexcept { return state_->options.mode; }
-Route File::route() const noexcept { return state_->options.route.value_or(Route::automatic); }
-bool File::atomic() const noexcept { return state_->options.atomic; }
-bool File::closed() const noexcept { return state_->closed(); }
-std::uint64_t File::size() const { return state_->backend()->size(); }
+const std::string& File::location() const noexcept {
+  static const std::string none;
+  return state_ ? state_->location : none;
+}
+
+Mode File::mode() const noexcept { return state_ ? state_->options.mode : Mode::read; }
+
+Route File::route() const noexcept {
+  return state_ ? state_->options.route.value_or(Route::automatic) : Route::automatic;
+}
+
+bool File::atomic() const noexcept { return state_ && state_->options.atomic; }
+bool File::closed() const noexcept { return !state_ || state_->closed(); }
+std::uint64_t File::size() const { return detail::FileState::of(*this)->backend()->size(); }
 
 // A blocking call's memory is the caller's to keep, which spares the reaper.
 std::uint64_t File::read(const Span& out, std::uint64_t offset, const After& after) const {
@@ -109,13 +117,13 @@ void File::write_async(const void* base, const std::size_t* size, const off_t* f
 }
 
 void File::sync() const {
-  const auto backend = state_->backend();
+  const auto backend = detail::FileState::of(*this)->backend();
   state_->settle();
   backend->sync();
 }
 
 void File::truncate(std::uint64_t size) const {
-  state_->require(Direction::write);
+  detail::FileState::of(*this)->require(Direction::write);
   if (size > base::max_file_size) {
     base::fail("cannot give '{}' {} bytes: the most is 2^63 - 1", location(), size);
   }
@@ -124,7 +132,12 @@ void File::truncate(std::uint64_t size) const {
   backend->truncate(size);
 }
 
-void File::close() const { state_->close(/*publish=*/true); }
-void File::discard() const { state_->close(/*publish=*/false); }
+void File::close() const {
+  if (state_) state_->close(/*publish=*/true);
+}
+
+void File::discard() const {
+  if (state_) state_->close(/*publish=*/false);
+}
 
 }  // namespace headrace

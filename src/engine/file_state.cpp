@@ -36,6 +36,11 @@ FileState::FileState(const std::string& name, const OpenOptions& how)
       options(completed(name, how)),
       backend_(storage::open(name, options)) {}
 
+const std::shared_ptr<FileState>& FileState::of(const File& file) {
+  if (!file.state_) base::fail("the file has been moved from");
+  return file.state_;
+}
+
 Location::Named FileState::name_of(const Location& location) {
   if (const auto* named = location.named()) return *named;
   const FileState& file = *of(*location.file());

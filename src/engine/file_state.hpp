@@ -24,7 +24,8 @@ class FileState {
   FileState& operator=(const FileState&) = delete;
   ~FileState() { local_.destroy(); }
 
-  static const std::shared_ptr<FileState>& of(const File& file) noexcept { return file.state_; }
+  /// Throws InvalidArgument if `file` has been moved from.
+  static const std::shared_ptr<FileState>& of(const File& file);
   /// The name and options that open the same file.
   static Location::Named name_of(const Location& location);
 

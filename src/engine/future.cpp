@@ -70,7 +70,7 @@ bool Future::done() const { return outcome().done(); }
 
 Progress Future::progress() const { return outcome().progress(); }
 
-const Report& Future::report() const {
+const Report& Future::report() const& {
   wait();
   return outcome_->report();
 }

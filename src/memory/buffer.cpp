@@ -1,5 +1,7 @@
 #include "headrace/buffer.hpp"
 
+#include <utility>
+
 #include "base/errands.hpp"
 #include "base/failure.hpp"
 #include "cuda/context_state.hpp"
@@ -21,6 +23,17 @@ Buffer::Buffer(Span span, Shape shape, DType dtype, Place place)
     : span_(std::move(span)), shape_(std::move(shape)), dtype_(dtype), place_(place) {
   // An owner of its own, whose holders are exactly what has been made from this buffer.
   if (span_.owner()) span_ = span_.with_owner(std::make_shared<Span::Owner>(span_.owner()));
+}
+
+Buffer::Buffer(Buffer&& other) noexcept { *this = std::move(other); }
+
+Buffer& Buffer::operator=(Buffer&& other) noexcept {
+  span_ = std::exchange(other.span_, {});
+  shape_ = std::exchange(other.shape_, {});
+  dtype_ = other.dtype_;
+  place_ = other.place_;
+  closed_ = std::exchange(other.closed_, true);
+  return *this;
 }
 
 Buffer Buffer::empty(Shape shape, const BufferOptions& options) {

@@ -18,6 +18,52 @@ void expect_to_wait_for(const HoldIo& hold, const std::function<void()>& call) {
   returned.get();
 }
 
+using Leftovers = WithFile<kBlock>;
+
+// NOLINTBEGIN(bugprone-use-after-move,clang-analyzer-cplusplus.Move)
+TEST_F(Leftovers, AMovedFileIsClosed) {
+  File file = File::open(path, {.mode = Mode::update});
+  const File taken = std::move(file);
+  Bytes out(kSize);
+  EXPECT_TRUE(file.closed());
+  EXPECT_EQ(file.location(), "");
+  EXPECT_ERROR(InvalidArgument, file.size(), "moved");
+  EXPECT_ERROR(InvalidArgument, file.read(out), "moved");
+  EXPECT_ERROR(InvalidArgument, file.sync(), "moved");
+  EXPECT_ERROR(InvalidArgument, file.truncate(0), "moved");
+  EXPECT_ERROR(InvalidArgument, Batch().read(file, out), "moved");
+  file.close();
+  file.discard();
+  EXPECT_EQ(taken.read(out), kSize);
+}
+
+TEST_F(Leftovers, AMovedBufferIsClosed) {
+  Buffer first = Buffer::empty({8});
+  Buffer second = std::move(first);
+  EXPECT_ERROR(InvalidArgument, File::open(path).read(first), "closed");
+  first = std::move(second);
+  EXPECT_EQ(second.data(), nullptr);
+  EXPECT_TRUE(second.closed());
+  EXPECT_EQ(File::open(path).read(first), 8U);
+}
+
+TEST_F(Leftovers, AMovedIpcHandleIsClosed) {
+  IpcHandle handle = IpcHandle::from_raw({}, 16);
+  const IpcHandle taken = std::move(handle);
+  EXPECT_ERROR(InvalidArgument, handle.open(), "closed");
+  EXPECT_EQ(handle.offset(), 0U);
+  handle.close();
+  EXPECT_FALSE(taken.closed());
+}
+// NOLINTEND(bugprone-use-after-move,clang-analyzer-cplusplus.Move)
+
+TEST_F(Leftovers, TheReportOfATemporaryFutureOutlivesIt) {
+  static_assert(std::is_same_v<decltype(Batch().submit().report()), Report>);
+  Bytes out(kSize);
+  const Report& report = Batch().read(path, out).submit().report();
+  EXPECT_EQ(report.piece_bytes, std::vector<std::uint64_t>{kSize});
+}
+
 using Lifetime = WithHeldRead;
 
 TEST_F(Lifetime, DestroyingAFutureThatBorrowsMemoryWaits) {

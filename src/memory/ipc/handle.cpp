@@ -133,8 +133,12 @@ std::vector<std::byte> IpcHandle::to_bytes() const {
   return memory::encode(state_->ticket);
 }
 
-const IpcHandle::Raw& IpcHandle::raw() const noexcept { return state_->ticket.raw; }
-std::uint64_t IpcHandle::offset() const noexcept { return state_->ticket.offset; }
+const IpcHandle::Raw& IpcHandle::raw() const noexcept {
+  static constexpr Raw none = {};
+  return state_ ? state_->ticket.raw : none;
+}
+
+std::uint64_t IpcHandle::offset() const noexcept { return state_ ? state_->ticket.offset : 0; }
 
 Buffer IpcHandle::open(std::optional<Context> context) const {
   if (closed()) base::fail("cannot open the IPC handle: it is closed");
@@ -147,9 +151,9 @@ Buffer IpcHandle::open(std::optional<Context> context) const {
 }
 
 void IpcHandle::close() const noexcept {
-  if (!state_->closed.exchange(true)) state_->exported.reset();
+  if (state_ && !state_->closed.exchange(true)) state_->exported.reset();
 }
 
-bool IpcHandle::closed() const noexcept { return state_->closed; }
+bool IpcHandle::closed() const noexcept { return !state_ || state_->closed; }
 
 }  // namespace headrace
