@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <initializer_list>
 #include <string>
@@ -15,7 +16,14 @@
 namespace headrace::config {
 
 /// A number, or a word such as "direct". `set` also takes numbers and sizes as text: "4MiB".
-using Value = std::variant<std::uint64_t, std::string>;
+struct Value : std::variant<std::uint64_t, std::string> {
+  using variant::variant;
+  /// So that a plain `8` serves. A negative number becomes text, which `set` refuses.
+  template <std::signed_integral Number>
+  Value(Number number)  // NOLINT(google-explicit-constructor)
+      : variant(number < 0 ? variant(std::to_string(number))
+                           : variant(static_cast<std::uint64_t>(number))) {}
+};
 
 struct Setting {
   std::string_view name;

@@ -35,6 +35,14 @@ TEST_F(Config, EverySettingIsListedWithItsVariable) {
   }
 }
 
+TEST_F(Config, TakesAPlainIntUnlessItIsNegative) {
+  config::set("threads", 8);
+  EXPECT_ERROR(InvalidArgument, config::set("threads", -1), "threads", "-1");
+  EXPECT_EQ(number("threads"), 8U);
+  const config::Scope scope{{"threads", 0}};
+  EXPECT_EQ(number("threads"), 0U);
+}
+
 TEST_F(Config, TakesNumbersSizesAndWordsInAnyCase) {
   config::set("threads", "12");
   config::set("task_bytes", "1 mib");
