@@ -1,3 +1,8 @@
+#include <sys/mman.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include <array>
 #include <csignal>
 #include <filesystem>
 #include <optional>
@@ -92,6 +97,32 @@ TEST_F(Atomic, KeepsPermissions) {
     begin(path).close();
     EXPECT_EQ(fs::status(path).permissions(), permissions);
   }
+}
+
+TEST_F(Atomic, KeepsTheAccessList) {
+  constexpr const char* kName = "system.posix_acl_access";
+  // The version, then pairs: rights and kind, and whom. User 1234 may write, but the group may not.
+  const std::array<std::uint32_t, 11> list = {2,   0x60001, ~0U, 0x60002, 1234, 0x00004,
+                                              ~0U, 0x60010, ~0U, 0x00020, ~0U};
+  SKIP_UNLESS(setxattr(path.c_str(), kName, list.data(), sizeof(list), 0) == 0,
+              "the file system of TMPDIR has no access lists");
+  begin(path).close();
+  std::array<std::uint32_t, list.size()> kept = {};
+  EXPECT_GT(getxattr(path.c_str(), kName, kept.data(), sizeof(kept)), 0);
+  EXPECT_EQ(kept, list);
+}
+
+TEST_F(Atomic, SaysThatItIsTheFolderWhichRefuses) {
+  const IoHook hook(folder.path(), [](IoCall& call) {
+    if (call.kind == Io::open && !call.folder) call.error = EACCES;
+  });
+  EXPECT_IO_ERROR(EACCES, begin(path), path, "in its folder");
+}
+
+TEST_F(Atomic, RefusesALinkToAFileWithoutAName) {
+  const int fd = memfd_create("nameless", MFD_CLOEXEC);
+  EXPECT_IO_ERROR(EINVAL, begin("/proc/self/fd/" + std::to_string(fd)), "no name");
+  close(fd);
 }
 
 TEST_F(Atomic, ReplacesTheTargetOfASymbolicLink) {

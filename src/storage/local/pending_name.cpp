@@ -1,11 +1,14 @@
 #include "storage/local/pending_name.hpp"
 
 #include <fcntl.h>
+#include <linux/limits.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
 #include <cstdio>
 #include <filesystem>
 #include <random>
+#include <vector>
 
 #include "base/failure.hpp"
 
@@ -24,6 +27,29 @@ fs::path follow_links(fs::path path, const std::string& location) {
     path = path.parent_path() / target;
   }
   base::fail_io(ELOOP, "open", location);
+}
+
+// A link under /proc/self/fd may lead to a pipe or to a file without a name. Its text is then no
+// path.
+void require_named_target(const std::string& link, const std::string& location) {
+  struct stat target = {};
+  if (stat(link.c_str(), &target) != 0) return;
+  require_regular(target.st_mode, location);
+  if (target.st_nlink != 0) return;
+  base::fail_io(EINVAL, "open", location,
+                "it leads to a file that has no name, which an atomic write would have to replace");
+}
+
+// With an access list, the group's permission bits are only a limit, and alone would grant too
+// much.
+void copy_access_list(const fs::path& from, int to) {
+  constexpr const char* attribute = "system.posix_acl_access";
+  std::vector<char> list(XATTR_SIZE_MAX);
+  if (const ssize_t size = getxattr(from.c_str(), attribute, list.data(), list.size()); size > 0) {
+    fsetxattr(to, attribute, list.data(), static_cast<std::size_t>(size), 0);
+  } else {
+    fremovexattr(to, attribute);  // One inherited from the folder.
+  }
 }
 
 std::string fresh_hidden_name() {
@@ -45,6 +71,7 @@ PendingName::PendingName(const Opening& opening)
   struct stat old = {};
   if (fstatat(folder_.get(), name_.c_str(), &old, AT_SYMLINK_NOFOLLOW) != 0) {
     if (errno != ENOENT) base::fail_io(errno, "open", location_);
+    if (path != opening.path) require_named_target(opening.path, location_);
     return;
   }
   if (exclusive_) base::fail_io(EEXIST, "open", location_);
@@ -67,6 +94,10 @@ Handle PendingName::create(bool named) {
   if (!file || access(descriptor_path(file.get()).c_str(), F_OK) != 0) {
     const std::string name = fresh_hidden_name();
     file = open_descriptor(folder_.get(), name, O_RDWR | O_CREAT | O_EXCL);
+    if (!file && errno == EACCES) {
+      base::fail_io(EACCES, "open", location_,
+                    "an atomic write needs permission to create a file in its folder");
+    }
     if (!file) base::fail_io(errno, "open", location_);
     hidden_name_ = name;
   }
@@ -75,6 +106,7 @@ Handle PendingName::create(bool named) {
     if (fchown(file.get(), old.st_uid, old.st_gid) != 0) {
       [[maybe_unused]] const int best_effort = fchown(file.get(), geteuid(), old.st_gid);
     }
+    copy_access_list(fs::path(folder_path_) / name_, file.get());
     fchmod(file.get(), old.st_mode & ACCESSPERMS);
   }
   return {std::move(file), fs::path(folder_path_) / hidden_name_, location_};
