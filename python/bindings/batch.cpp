@@ -26,6 +26,9 @@ class HeldBatch {
     auto& holds = memory.span.kind() == MemoryKind::pageable ? pageable_holds_ : cuda_holds_;
     add_pieces(batch_, memory.span.with_owner(holds));
     holds->push_back(std::move(memory.hold));
+    if (memory.block && (blocks_.empty() || blocks_.back() != memory.block)) {
+      blocks_.push_back(*memory.block);
+    }
 
     const std::optional<Context> context = memory.span.context();
     if (!context) return;
@@ -64,6 +67,12 @@ class HeldBatch {
 
   Future start(Ordering ordering, SubmitOptions options) {
     const Submitting submitting(submitting_);
+    for (const TorchBlock& block : blocks_) {
+      if (TorchBlock(block.storage()) == block) continue;
+      throw InvalidArgument(
+          "cannot submit the batch: the storage of a torch tensor in it has been resized, freed or "
+          "moved to shared memory since it was added: make a new batch");
+    }
     if (ordering.if_automatic() != nullptr) {
       for (const nb::object& producer : producers_) take_memory(producer, {.ordering = &ordering});
     }
@@ -76,6 +85,7 @@ class HeldBatch {
   // lets go of pageable memory sooner than of the rest.
   std::shared_ptr<Holds> pageable_holds_ = share(Holds());
   std::shared_ptr<Holds> cuda_holds_ = share(Holds());
+  std::vector<TorchBlock> blocks_;
   /// One array for each stream to ask about at submission.
   std::vector<nb::object> producers_;
   std::vector<Source> shared_;

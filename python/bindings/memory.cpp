@@ -135,6 +135,18 @@ Hold::~Hold() {
   if (release_ != nullptr) park_at_exit([this] { release_(resource_); });
 }
 
+TorchBlock::TorchBlock(nb::handle storage) : storage_(storage) {
+  static const nb::handle data_ptr = intern("data_ptr");
+  static const nb::handle nbytes = intern("nbytes");
+  start_ = nb::cast<std::uintptr_t>(call_method(storage_, data_ptr));
+  size_ = start_ != 0 ? nb::cast<std::size_t>(call_method(storage_, nbytes)) : 0;
+}
+
+bool TorchBlock::covers(const Span& span) const noexcept {
+  const auto address = reinterpret_cast<std::uintptr_t>(span.data());
+  return address >= start_ && address - start_ + span.size() <= size_;
+}
+
 Span Memory::owned() && { return span.with_owner(share(std::move(hold))); }
 
 Memory take_memory(nb::handle object, const Request& request) {

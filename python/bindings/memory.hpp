@@ -50,6 +50,25 @@ struct Request {
   bool* column_major = nullptr;
 };
 
+/// The block of a torch storage. A tensor can be given another storage, and a storage another
+/// block.
+class TorchBlock {
+ public:
+  /// Borrows `storage`.
+  explicit TorchBlock(nb::handle storage);
+
+  nb::handle storage() const noexcept { return storage_; }
+  bool covers(const Span& span) const noexcept;
+  bool operator==(const TorchBlock& other) const noexcept {
+    return storage_.is(other.storage_) && start_ == other.start_ && size_ == other.size_;
+  }
+
+ private:
+  nb::handle storage_;
+  std::uintptr_t start_;
+  std::size_t size_;
+};
+
 struct Memory {
   /// Has no owner: it is good for as long as `hold` lives.
   Span span;
@@ -57,6 +76,8 @@ struct Memory {
   /// Whether the stream to wait for is this array's own, and not one that it shares with all arrays
   /// of its type on its device.
   bool own_stream = false;
+  /// Where a torch tensor's memory lay when it was taken. `hold` keeps its storage.
+  std::optional<TorchBlock> block = {};
 
   /// The span, now owning the hold.
   Span owned() &&;

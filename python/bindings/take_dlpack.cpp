@@ -87,18 +87,19 @@ void refuse_lazy_view(nb::handle tensor, bool may_be_complex, const Request& req
   }
 }
 
-/// torch exports a tensor whose storage was shrunk or freed, as FSDP does, or that only wraps
-/// others.
-void refuse_beyond_storage(nb::handle tensor, const Span& span, const Request& request) {
+/// torch's export keeps the tensor alive but not its storage, which `Module.to` and `tensor.data =`
+/// replace. It also exports a tensor whose storage was shrunk or freed, as FSDP does, or that only
+/// wraps others.
+void hold_storage(nb::handle tensor, Memory& memory, const Request& request) {
   static const nb::handle untyped_storage = intern("untyped_storage");
-  static const nb::handle data_ptr = intern("data_ptr");
-  static const nb::handle nbytes = intern("nbytes");
-  if (span.size() == 0) return;
+  if (memory.span.size() == 0) return;
   const nb::object storage = call_method(tensor, untyped_storage);
-  const auto start = nb::cast<std::uintptr_t>(call_method(storage, data_ptr));
-  const auto held = start != 0 ? nb::cast<std::size_t>(call_method(storage, nbytes)) : 0;
-  if (reinterpret_cast<std::uintptr_t>(span.data()) - start + span.size() <= held) return;
-  refuse(request, "has elements but no memory for them: its storage was freed, or is another's");
+  if (!memory.block.emplace(storage).covers(memory.span)) {
+    refuse(request, "has elements but no memory for them: its storage was freed, or is another's");
+  }
+  using Both = std::array<Hold, 2>;
+  memory.hold = Hold(new Both{std::move(memory.hold), Hold(storage)},
+                     [](void* held) { delete static_cast<Both*>(held); });
 }
 
 /// Returns null, with a Python error set, if the producer raises.
@@ -161,7 +162,7 @@ Memory take_dlpack(nb::handle object, Family family, const Request& request) {
           ? cuda_capsule(array, family, static_cast<int>(to_integer(device[1])), request.ordering)
           : checked(request_capsule(array, nb::none()));
   Memory memory = take(capsule, request);
-  if (family == Family::torch) refuse_beyond_storage(array, memory.span, request);
+  if (family == Family::torch) hold_storage(array, memory, request);
   const std::optional<Context> context = memory.span.context();
   if (!handshake && context && request.ordering) request.ordering->add_legacy_stream(*context);
   if (family == Family::jax) memory.span = memory.span.as_read_only();
@@ -179,7 +180,7 @@ Memory take_exchanged(nb::handle object, Family family, const dlpack::ExchangeAp
   const dlpack::Tensor& tensor = managed->tensor;
   if (family == Family::torch) {
     refuse_lazy_view(object, tensor.dtype.code == dlpack::complex_code, request);
-    refuse_beyond_storage(object, memory.span, request);
+    hold_storage(object, memory, request);
   }
   if (const std::optional<Context> context = memory.span.context(); context && request.ordering) {
     void* stream = nullptr;

@@ -7,7 +7,7 @@ import pytest
 
 import headrace as hr
 from raw_cuda import LEGACY, slow_fill, synchronize
-from samples import SAMPLE, KiB, MiB
+from samples import SAMPLE, KiB, MiB, eventually
 
 
 @pytest.fixture
@@ -147,9 +147,35 @@ def test_torch_views_beyond_their_storage_are_refused(placed, file, path, bytes_
     view = torch.empty(100, dtype=torch.int32, device=device)[10:]
     view.untyped_storage().resize_(bytes_left)
     for use in (file.read, file.write):
-        with pytest.raises(ValueError, match="freed|no memory"):
+        with pytest.raises(ValueError, match=r"freed|no memory"):
             use(view)
     assert path.read_bytes() == SAMPLE
+
+
+def test_torch_memory_outlives_its_tensor_being_given_other_storage(placed, file):
+    torch, device = placed
+    layer = torch.nn.Linear(64, 64, device=device)
+    batch, view = hr.Batch().read(file, layer.weight), hr.view(layer.weight)
+    storage = torch.multiprocessing.reductions.StorageWeakRef(layer.weight.untyped_storage())
+    layer.half()
+    assert not storage.expired()
+    size = batch.submit().result()
+    del batch
+    assert not storage.expired()
+    assert view.to_bytes() == SAMPLE[:size]
+    del view
+    assert eventually(storage.expired)
+
+
+@pytest.mark.parametrize("size", [0, 100, MiB])
+def test_a_batch_refuses_a_torch_storage_that_was_resized(placed, file, size):
+    torch, device = placed
+    first, second = (torch.empty(KiB, dtype=torch.uint8, device=device) for _ in range(2))
+    batch = hr.Batch().read(file, first).read(file, second)
+    assert batch.submit().result() == 2 * KiB
+    second.untyped_storage().resize_(size)
+    with pytest.raises(ValueError, match="resized, freed"):
+        batch.submit()
 
 
 def test_every_device_argument_takes_a_torch_device(placed):
