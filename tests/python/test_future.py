@@ -187,3 +187,31 @@ def test_cancelling_the_task_cancels_the_transfer(held):
     asyncio.run(main())
     with pytest.raises(concurrent.futures.CancelledError):
         future.result()
+
+
+def test_cancelling_the_task_again_still_waits_for_the_transfer(tmp_path):
+    data = np.ones(64 << 20, "u1")
+
+    async def main(file):
+        future = file.write_async(data)
+        task = asyncio.ensure_future(future)
+        while not task.done():
+            await asyncio.sleep(0)
+            task.cancel()
+        assert future.done()
+
+    with hr.open(tmp_path / "out", "w") as file:
+        asyncio.run(main(file))
+
+
+def test_await_works_in_an_exit_handler_that_runs_after_ours(python, tmp_path):
+    code = """
+        import asyncio, atexit, sys
+
+        async def save():
+            print(await hr.open(sys.argv[1], "w").write_async(bytes(32 << 20)))
+
+        atexit.register(lambda: asyncio.run(save()))
+        import headrace as hr
+    """
+    assert int(python(code, tmp_path / "out").stdout) == 32 << 20
