@@ -41,6 +41,10 @@ Buffer make_view(MemoryArg object, ShapeArg shape, DTypeArg dtype, PlaceArg cont
   if (!shape.is_none()) {
     extents = to_shape(shape);
   } else if (type.bits() != whole.dtype().bits()) {
+    if (whole.nbytes() * 8 % type.bits() != 0) {
+      throw InvalidArgument(std::to_string(whole.nbytes()) + " bytes are not a whole number of " +
+                            std::string(type.name()) + " elements");
+    }
     extents = {static_cast<std::int64_t>(whole.nbytes() * 8 / type.bits())};
   }
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(whole.data());

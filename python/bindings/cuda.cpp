@@ -222,8 +222,8 @@ Place to_place(nb::handle device) {
   std::string name;
   if (nb::isinstance<Device>(device)) {
     name = "cuda:" + std::to_string(nb::cast<Device>(device).number());
-  } else if (PyLong_Check(device.ptr())) {
-    name = "cuda:" + to_text(device);
+  } else if (PyIndex_Check(device.ptr()) != 0 && !PyBool_Check(device.ptr())) {
+    name = "cuda:" + to_text(checked(PyNumber_Index(device.ptr())));
   } else if (nb::isinstance<nb::str>(device)) {
     name = to_text(device);
   } else {

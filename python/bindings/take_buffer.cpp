@@ -18,6 +18,13 @@ bool names_objects(const char* format) {
   return false;
 }
 
+/// A ctypes pointer, whose buffer is the address itself.
+bool is_pointer(const Py_buffer& view) {
+  const std::string_view format = view.format != nullptr ? view.format : "";
+  const bool bare = format.size() == 2 && format.find_first_of("PzZ") == 1;
+  return view.ndim == 0 && (bare || format.starts_with('&'));
+}
+
 std::optional<DType> find_dtype(const std::string& name) {
   try {
     return DType::parse(name);
@@ -95,6 +102,11 @@ Memory take_buffer(nb::handle object, Family family, const Request& request) {
   const Py_buffer* view = nullptr;
   Hold hold = hold_buffer(object, numpy ? PyBUF_STRIDES : PyBUF_RECORDS_RO, view);
   if (!numpy && names_objects(view->format)) refuse(request, holds_objects);
+  if (is_pointer(*view)) {
+    refuse(request,
+           "is a pointer, which has no size: use an array, such as ctypes' from_address or "
+           "Buffer.from_address gives");
+  }
 
   const auto itemsize = static_cast<std::size_t>(view->itemsize);
   const std::size_t size = measure({.shape = {view->shape, static_cast<std::size_t>(view->ndim)},

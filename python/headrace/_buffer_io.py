@@ -44,7 +44,7 @@ class _BufferIO(io.RawIOBase):
         origins = {io.SEEK_SET: 0, io.SEEK_CUR: self.tell(), io.SEEK_END: self.size}
         if whence not in origins:
             raise ValueError(f"whence must be 0, 1 or 2, not {whence!r}")
-        position = _count(origins[whence] + offset, "the position")
+        position = _count(origins[whence] + operator.index(offset), "the position")
         self._native.seek(position)
         return position
 
@@ -55,6 +55,10 @@ class _BufferIO(io.RawIOBase):
         self.flush()  # The base class would close even if this failed.
         super().close()
         self._native.close()
+
+    def __reduce__(self) -> NoReturn:
+        # A shallow copy would share the position, and close both when either is dropped.
+        raise TypeError(f"a {type(self).__name__} cannot be copied or pickled")
 
 
 class BufferReader(_BufferIO):

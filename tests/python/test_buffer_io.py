@@ -1,3 +1,4 @@
+import copy
 import gzip
 import io
 
@@ -100,3 +101,17 @@ def test_the_wrong_direction_raises_as_a_file_does():
         hr.BufferReader(bytearray(1)).write(b"x")
     with pytest.raises(io.UnsupportedOperation, match="cannot read"):
         hr.BufferWriter(bytearray(1)).read(1)
+
+
+@pytest.mark.parametrize("kind", [hr.BufferReader, hr.BufferWriter])
+def test_copying_raises_and_leaves_it_open(kind):
+    with kind(bytearray(8)) as file:
+        with pytest.raises(TypeError, match="cannot be copied"):
+            copy.copy(file)
+        assert file.seek(3) == 3
+
+
+def test_seeking_by_a_narrow_numpy_integer_does_not_wrap(buffer):
+    with hr.BufferReader(buffer) as reader:
+        reader.seek(200)
+        assert reader.seek(np.uint8(100), io.SEEK_CUR) == 300

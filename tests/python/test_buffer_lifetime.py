@@ -72,6 +72,8 @@ def test_a_view_can_have_another_shape_and_type():
     array = np.arange(6, dtype="i4")
     assert np.array_equal(hr.view(array, (2, 3)), array.reshape(2, 3))
     assert np.array_equal(hr.view(array, dtype="u2"), array.view("u2"))
+    with pytest.raises(ValueError, match="3 bytes are not a whole number of float32"):
+        hr.view(bytes(3), dtype="float32")
     with pytest.raises(ValueError, match="need 20 bytes"):
         hr.view(array, 5)
 

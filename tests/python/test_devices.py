@@ -1,5 +1,6 @@
 import pickle
 
+import numpy as np
 import pytest
 
 import headrace as hr
@@ -28,7 +29,7 @@ def test_devices_and_contexts(gpu):
 
 def test_spellings_of_a_device(gpu):
     last = hr.devices()[-1]
-    for device in (last, last.context, last.number, f"cuda:{last.number}"):
+    for device in (last, last.context, last.number, np.int64(last.number), f"cuda:{last.number}"):
         assert hr.empty(1, device=device).device == f"cuda:{last.number}"
         assert hr.Stream(device).context == hr.Event(device).context == last.context
     with pytest.raises(ValueError, match="not a GPU"):

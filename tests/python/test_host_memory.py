@@ -79,6 +79,9 @@ def test_empty_memory(file, empty):
         (np.zeros(2, "u1,O"), "Python objects"),
         (memoryview(np.zeros(2, object)), "Python objects"),
         ((ctypes.py_object * 2)(), "Python objects"),
+        (ctypes.c_void_p(4096), "a pointer"),
+        (ctypes.c_char_p(b"text"), "a pointer"),
+        (ctypes.pointer(ctypes.c_float()), "a pointer"),
     ],
     ids=lambda value: value if isinstance(value, str) else type(value).__name__,
 )
