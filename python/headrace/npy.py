@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype
 
-from headrace import _core
-from headrace._plain_arrays import is_a, require_plain
+from headrace import _core, _plain_arrays
 from headrace._types import Path
 
 __all__ = ["Info", "fromfile", "info", "load", "save", "tofile"]
@@ -64,7 +63,7 @@ def load(
     stored = _core.StoredArray(location, options)
     if out is None:
         return _load_new(stored, device, framework, slices)
-    require_plain(out, "out")
+    _plain_arrays.require_plain(out, "out")
     stored.load_into(out, _descr_of(out), slices)
     return out
 
@@ -159,8 +158,8 @@ def _type_text(dtype: Any) -> str:
 
 def _dense(array: Any, allow_fortran: bool) -> Any:
     """The array itself or, if its memory has gaps, a copy by its own library on its own device."""
-    require_plain(array, "the array")
-    if is_a(array, "torch", "Tensor"):
+    _plain_arrays.require_plain(array, "the array")
+    if _plain_arrays.is_a(array, "torch", "Tensor"):
         array = array.detach().resolve_conj().resolve_neg()
         fortran = allow_fortran and array.permute(tuple(range(array.ndim))[::-1]).is_contiguous()
         return array if fortran else array.contiguous()
@@ -168,8 +167,9 @@ def _dense(array: Any, allow_fortran: bool) -> Any:
         return array
     if not any(hasattr(array, protocol) for protocol in _PROTOCOLS):
         array = np.asanyarray(array)
-        require_plain(array, "the array")  # A netCDF variable, for one, gives a masked array.
-    if isinstance(array, np.ndarray) or is_a(array, "cupy", "ndarray"):
+        # A netCDF variable, for one, gives a masked array.
+        _plain_arrays.require_plain(array, "the array")
+    if isinstance(array, np.ndarray) or _plain_arrays.is_a(array, "cupy", "ndarray"):
         dense = array.flags.c_contiguous or (allow_fortran and array.flags.f_contiguous)
         return array if dense else array.copy(order="C")
     return array

@@ -14,8 +14,7 @@ from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any, NamedTuple, SupportsIndex
 
-from headrace import _core, _progress, _types
-from headrace._plain_arrays import is_a, require_plain
+from headrace import _core, _plain_arrays, _progress, _types
 
 __all__ = ["Info", "TensorInfo", "Unmatched", "info", "iterate", "load", "load_into", "save"]
 
@@ -148,9 +147,10 @@ def save(
         raise TypeError(f"tensors must be a mapping, not {type(tensors).__name__}")
     rows = []
     for name, tensor in tensors.items():
-        require_plain(tensor, f"tensor {name!r}")
+        _plain_arrays.require_plain(tensor, f"tensor {name!r}")
         # NumPy's scalars do not all tell their type, as its arrays do.
-        rows.append((name, tensor.__array__() if is_a(tensor, "numpy", "generic") else tensor))
+        scalar = _plain_arrays.is_a(tensor, "numpy", "generic")
+        rows.append((name, tensor.__array__() if scalar else tensor))
     notes = _items(metadata, "metadata")
     with _progress.reporting(progress, "Saving") as report:
         _core.safetensors_save(rows, location, options, notes, shard_bytes, after, report)
@@ -208,7 +208,7 @@ def _destinations(
                 f"{name!r} is a module's extra state, which only load_state_dict() hands to it: "
                 "pass that what `load` returns, or leave the entry out"
             )
-        require_plain(destination, f"the destination of tensor {name!r}")
+        _plain_arrays.require_plain(destination, f"the destination of tensor {name!r}")
         rows.append((name, destination, slices.get(name) if own is None else own))
     if unknown := slices.keys() - {row[0] for row in rows}:
         raise ValueError(f"slices names tensors that have no destination: {sorted(unknown)}")
