@@ -29,6 +29,10 @@ class HEADRACE_API Location {
   Location(const std::filesystem::path& path, std::optional<Route> route = {},
            RemoteOptions remote = {});
   // NOLINTEND(google-explicit-constructor)
+  /// Moving copies too, so that there is no empty location.
+  Location(const Location& other) = default;
+  Location& operator=(const Location& other) = default;
+  ~Location() = default;
 
   /// For messages: without the user, password and query of a URL.
   const std::string& name() const noexcept;

@@ -55,6 +55,13 @@ TEST_F(Leftovers, AMovedIpcHandleIsClosed) {
   handle.close();
   EXPECT_FALSE(taken.closed());
 }
+
+TEST_F(Leftovers, AMovedLocationStaysAsItWas) {
+  Location location(path);
+  const Location taken = std::move(location);
+  EXPECT_EQ(location.name(), taken.name());
+  EXPECT_EQ(location.open().size(), kSize);
+}
 // NOLINTEND(bugprone-use-after-move,clang-analyzer-cplusplus.Move)
 
 TEST_F(Leftovers, TheReportOfATemporaryFutureOutlivesIt) {
