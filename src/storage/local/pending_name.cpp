@@ -96,7 +96,7 @@ Handle PendingName::create(bool named) {
     file = open_descriptor(folder_.get(), name, O_RDWR | O_CREAT | O_EXCL);
     if (!file && errno == EACCES) {
       base::fail_io(EACCES, "open", location_,
-                    "an atomic write needs permission to create a file in its folder");
+                    "Permission denied: an atomic write has to create a file in its folder");
     }
     if (!file) base::fail_io(errno, "open", location_);
     hidden_name_ = name;
