@@ -10,6 +10,7 @@ import numpy as np
 from benchmarks.harness.options import MiB
 from benchmarks.harness.results import InvalidRun
 
+_MOST_PASSES = 3
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mincore.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
 
@@ -25,14 +26,16 @@ def _residency(path: Path) -> tuple[int, int]:
 
 
 def make_cached(path: Path) -> None:
-    cached, total = _residency(path)
-    if cached == total:
-        return
     chunk = bytearray(8 * MiB)
-    with path.open("rb", buffering=0) as file:
-        while file.readinto(chunk):
-            pass
     cached, total = _residency(path)
+    # A kernel may reclaim a few idle pages while the rest are being read.
+    for _ in range(_MOST_PASSES):
+        if cached == total:
+            return
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(chunk):
+                pass
+        cached, total = _residency(path)
     if cached != total:
         raise InvalidRun(f"only {cached} of the {total} pages of {path} stay in the page cache")
 
