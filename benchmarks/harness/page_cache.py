@@ -26,12 +26,12 @@ def _residency(path: Path) -> tuple[int, int]:
 
 
 def make_cached(path: Path) -> None:
-    chunk = bytearray(8 * MiB)
     cached, total = _residency(path)
     # A kernel may reclaim a few idle pages while the rest are being read.
     for _ in range(_MOST_PASSES):
         if cached == total:
             return
+        chunk = bytearray(8 * MiB)
         with path.open("rb", buffering=0) as file:
             while file.readinto(chunk):
                 pass
