@@ -36,6 +36,9 @@ class HEADRACE_API File {
   Route route() const noexcept;
   bool atomic() const noexcept;
   std::uint64_t size() const;
+  /// False once a server has been seen to ignore ranges, usually at opening. It then sends the
+  /// object from its start for each read, so read it in one call. True for a local file.
+  bool serves_ranges() const;
 
   /// Fills `out` and returns the bytes read: fewer only at the end of the file, and the rest of
   /// `out` is then untouched.

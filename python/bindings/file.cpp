@@ -136,6 +136,10 @@ void bind_file(nb::module_& module) {
           "size", [](const File& self) { return blocking([&] { return self.size(); }); },
           "The size in bytes.")
       .def_prop_ro(
+          "serves_ranges",
+          [](const File& self) { return blocking([&] { return self.serves_ranges(); }); },
+          "False once a server has been seen to ignore ranges: then read the object in one call.")
+      .def_prop_ro(
           "location", [](const File& self) { return to_file_name(self.location()); },
           "The name that was opened; of a URL, without its user, password and query.")
       .def_prop_ro(

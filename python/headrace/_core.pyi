@@ -593,6 +593,12 @@ class File:
         """The size in bytes."""
 
     @property
+    def serves_ranges(self) -> bool:
+        """
+        False once a server has been seen to ignore ranges: then read the object in one call.
+        """
+
+    @property
     def location(self) -> str:
         """
         The name that was opened; of a URL, without its user, password and query.

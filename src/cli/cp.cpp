@@ -197,7 +197,7 @@ Location destination_of(const CpOptions& options, const Location& source) {
 
 /// The object itself, unless reading it in chunks would fetch its start again for each.
 File readable_in_chunks(const File& from, const Location& destination, ProgressLine& progress) {
-  if (from.size() <= kChunkBytes || !ignores_ranges(from)) return from;
+  if (from.size() <= kChunkBytes || from.serves_ranges()) return from;
   const std::filesystem::path folder =
       destination.is_local() ? std::filesystem::absolute(destination.name()).parent_path()
                              : std::filesystem::temp_directory_path();

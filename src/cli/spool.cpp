@@ -4,11 +4,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <memory>
-#include <string>
 #include <system_error>
 #include <utility>
 
@@ -45,15 +43,6 @@ std::pair<File, Span> nameless_file(const std::filesystem::path& folder, std::ui
 }
 
 }  // namespace
-
-bool ignores_ranges(const File& file) {
-  std::string first(1, '\0');
-  const Future read = file.read_async(first);
-  read.result();
-  return std::ranges::any_of(read.report().reasons, [](const std::string& reason) {
-    return reason.ends_with("the server ignores ranges");
-  });
-}
 
 File spool(const File& from, const std::filesystem::path& folder,
            const std::function<void(const Progress&)>& waiting) {

@@ -9,9 +9,6 @@
 // read just once, into a local file, from which parts can then be taken.
 namespace headrace::cli {
 
-/// Reads one byte to find out.
-bool ignores_ranges(const File& file);
-
 /// Returns a copy of `from`, which is not empty, that takes room in `folder` but has no name.
 /// `waiting` is called now and then, and what it throws stops the download.
 File spool(const File& from, const std::filesystem::path& folder,

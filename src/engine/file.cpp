@@ -5,6 +5,7 @@
 #include "engine/ordered/stream_call.hpp"
 #include "engine/ordered/submit.hpp"
 #include "engine/transfer.hpp"
+#include "storage/remote/remote.hpp"
 
 namespace headrace {
 namespace {
@@ -76,6 +77,11 @@ Route File::route() const noexcept {
 bool File::atomic() const noexcept { return state_ && state_->options.atomic; }
 bool File::closed() const noexcept { return !state_ || state_->closed(); }
 std::uint64_t File::size() const { return detail::FileState::of(*this)->backend()->size(); }
+
+bool File::serves_ranges() const {
+  const auto backend = detail::FileState::of(*this)->backend();
+  return backend->remote() == nullptr || backend->remote()->serves_ranges();
+}
 
 // A blocking call's memory is the caller's to keep, which spares the reaper.
 std::uint64_t File::read(const Span& out, std::uint64_t offset, const After& after) const {

@@ -89,6 +89,20 @@ def test_a_server_without_ranges_sends_a_whole_object_once(server):
     assert len(server.requests()) == 2
 
 
+def test_a_file_tells_whether_ranges_are_served(server, path):
+    url = server.put("sample", SAMPLE)
+    assert hr.open(path, "w").serves_ranges
+    assert hr.open(url).serves_ranges
+    server.fault("ignore_range", times=None)
+    assert not hr.open(url).serves_ranges
+    with hr.open(url, size=len(SAMPLE)) as unasked:
+        assert unasked.serves_ranges
+        unasked.read(bytearray(1))
+        assert not unasked.serves_ranges
+    with pytest.raises(ValueError, match="closed"):
+        _ = unasked.serves_ranges
+
+
 def test_a_link_that_expires_is_asked_for_again(server):
     server.fault("redirect", origin="main", times=None)
     with hr.open(server.put("sample", b"contents")) as file:

@@ -56,6 +56,7 @@ TEST_F(Reading, ABadAnswerGivesTheRightBytesOrAnErrorAndNeverOverruns) {
     if (survives) {
       expect_read(file);
       expect_read(file);
+      EXPECT_EQ(file.serves_ranges(), kind != "ignore_range");
       continue;
     }
     const Memory memory(MemoryKind::pageable, 3000);
