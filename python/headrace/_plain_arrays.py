@@ -35,14 +35,19 @@ def _torch_problem(tensor: Any) -> str | None:
         return "is on the meta device, and so has no memory"
     if tensor.numel() and not _has_memory(tensor):
         return (
-            f"is a {type(tensor).__name__} with no memory of its own: its storage was freed, or it "
-            "wraps other tensors, as a DTensor does its to_local()"
+            f"is a {type(tensor).__name__} with no memory of its own: its storage was freed or "
+            "shrunk, or it wraps other tensors, as a DTensor does its to_local()"
         )
     return None
 
 
 def _has_memory(tensor: Any) -> bool:
+    """Whether its storage reaches its last element. torch would copy it without asking that."""
+    last = tensor.storage_offset() + sum(
+        (extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True)
+    )
     try:
-        return bool(tensor.untyped_storage().data_ptr())
+        storage = tensor.untyped_storage()
+        return bool(storage.data_ptr() and last * tensor.element_size() < storage.nbytes())
     except RuntimeError:
         return False

@@ -49,6 +49,8 @@ def test_torch_tensors_that_are_more_than_their_memory(cpu_torch, path, call):
     ones = torch.ones(4)
     freed = torch.ones(10_000)[-4:]  # Its offset hides that its address is null.
     freed.untyped_storage().resize_(0)
+    shrunk = torch.ones(10_000)[-8::2]  # With its gaps, saving it begins with a copy by torch.
+    shrunk.untyped_storage().resize_(4 * 9_998)
     for tensor, words in [
         (ones.to_sparse(), "to_dense"),
         (torch.quantize_per_tensor(ones, 0.5, 3, torch.quint8), "dequantize"),
@@ -57,5 +59,6 @@ def test_torch_tensors_that_are_more_than_their_memory(cpu_torch, path, call):
         (torch.nn.LazyLinear(4).bias, "lazy"),
         (ones.to("meta"), "meta device"),
         (freed, "freed"),
+        (shrunk, "shrunk"),
     ]:
         require_refusal(call, path, tensor, words)
