@@ -33,6 +33,11 @@ nb::object call_method(nb::handle object, nb::handle name) {
   return checked(park_at_exit([&] { return PyObject_CallMethodNoArgs(object.ptr(), name.ptr()); }));
 }
 
+std::string package_of(nb::handle type) {
+  const std::string module = to_text(nb::getattr(type, "__module__", nb::none()));
+  return module.substr(0, module.find('.'));
+}
+
 void wrong_type(std::string_view expected, nb::handle object) {
   const std::string message = std::string(expected) + ", not " + to_text(nb::inst_name(object));
   throw nb::type_error(message.c_str());

@@ -40,6 +40,9 @@ nb::object find_attribute(nb::handle object, nb::handle name);
 nb::object find_attribute(nb::handle object, const char* name);
 nb::object call_method(nb::handle object, nb::handle name);
 
+/// The top-level package that defines `type`, as "torch" for `torch.nn.Parameter`.
+std::string package_of(nb::handle type);
+
 /// Raises TypeError: "<expected>, not <the object's type>".
 [[noreturn]] void wrong_type(std::string_view expected, nb::handle object);
 

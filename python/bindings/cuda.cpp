@@ -197,8 +197,7 @@ void bind_event(nb::class_<Event>& type) {
 }
 
 std::string name_of_framework_device(nb::handle device) {
-  const std::string module = to_text(nb::getattr(device.type(), "__module__", nb::none()));
-  const std::string package = module.substr(0, module.find('.'));
+  const std::string package = package_of(device.type());
   if (package == "torch" && nb::hasattr(device, "index")) {
     return to_text(nb::getattr(device, "type", nb::none())) == "cpu" ? "cpu" : to_text(device);
   }

@@ -20,12 +20,13 @@ struct Producer {
 
 Family family_of(nb::handle type) {
   for (const nb::handle base : nb::tuple(type.attr("__mro__"))) {
-    const std::string module = to_text(nb::getattr(base, "__module__", nb::none()));
-    const std::string package = module.substr(0, module.find('.'));
+    const std::string package = package_of(base);
     const std::string name = to_text(base.attr("__name__"));
     if (package == "torch" && name == "Tensor") return Family::torch;
     if (package == "cupy" && name == "ndarray") return Family::cupy;
-    if (module == "headrace.vector") return Family::numpy;
+    if (package == "headrace" && to_text(base.attr("__module__")) == "headrace.vector") {
+      return Family::numpy;
+    }
     if (package == "jax" || package == "jaxlib") return Family::jax;
     // Numba's managed arrays are NumPy arrays that also have a stream.
     if (package == "numpy" && name == "ndarray" && !nb::hasattr(type, "__cuda_array_interface__")) {

@@ -43,9 +43,10 @@ std::uint64_t Landing::take(const Piece& piece, const std::byte* bytes) {
   return taken;
 }
 
+/// For a berth that has a tray.
 void Landing::vacate(Berth& berth) {
   const std::lock_guard lock(mutex_);
-  if (berth.tray) ready_.push_back(std::move(berth.tray));
+  ready_.push_back(std::move(berth.tray));
 }
 
 void Landing::replace_tray(Berth& berth) {
@@ -120,11 +121,10 @@ void Landing::send(const Trays& trays) const noexcept {
   Outcome& outcome = job_.outcome();
   if (outcome.stopping()) return;
   try {
-    const Context context = job_.contexts()[place_ - 1];
-    cuda::LaneLease lane(context);
+    cuda::LaneLease lane(job_.contexts()[place_ - 1]);
     std::uint64_t bytes = 0;
     for (const auto& tray : trays) {
-      tray->queue(job_, context, lane);
+      tray->queue(job_, lane);
       bytes += tray->payload();
     }
     await_cargo(lane, bytes);

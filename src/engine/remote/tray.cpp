@@ -23,9 +23,9 @@ std::uint64_t Tray::take(const Piece& piece, const std::byte* bytes) {
   return segment.size;
 }
 
-void Tray::queue(const Job& job, Context context, cuda::LaneLease& lane) const {
+void Tray::queue(const Job& job, cuda::LaneLease& lane) const {
   std::unique_lock lock(slot_->pinning);
-  const memory::SlotView whole = slot_->block->pin_for(context);
+  const memory::SlotView whole = slot_->block->pin_for(job.context_of(cargo_.task()));
   lock.unlock();
   cargo_.queue(job, whole.part(offset_, capacity), lane);
 }

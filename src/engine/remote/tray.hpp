@@ -22,7 +22,7 @@ class Tray {
   std::uint64_t payload() const noexcept { return cargo_.task().payload; }
   base::Clock::time_point begun() const noexcept { return begun_; }
 
-  void queue(const Job& job, Context context, cuda::LaneLease& lane) const;
+  void queue(const Job& job, cuda::LaneLease& lane) const;
 
  private:
   std::shared_ptr<SharedSlot> slot_;
