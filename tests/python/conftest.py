@@ -5,6 +5,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import headrace as hr
@@ -53,6 +54,12 @@ def real_gpu(gpu):
     if gpu.is_stand_in:
         pytest.skip("frameworks cannot run on the stand-in driver")
     return gpu
+
+
+@pytest.fixture
+def numpy_dlpack():
+    if np.lib.NumpyVersion(np.__version__) < "2.2.5":
+        pytest.skip("before NumPy 2.2.5, from_dlpack gives only read-only arrays")
 
 
 @pytest.fixture

@@ -95,13 +95,16 @@ def test_too_much_device_memory(gpu):
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i4", "i8", "u8", "f2", "f8", "c8", "c16"])
 @pytest.mark.parametrize("shape", [(), (2, 3, 4)])
-def test_numpy_shares_the_memory_both_ways(dtype, shape):
+@pytest.mark.parametrize("way", ["asarray", "from_dlpack", "__array__"])
+def test_numpy_shares_the_memory_both_ways(dtype, shape, way, request):
+    if way == "from_dlpack":
+        request.getfixturevalue("numpy_dlpack")
     array = np.zeros(shape, dtype)
     for buffer in (hr.view(array), hr.view(memoryview(array))):
         assert (buffer.shape, buffer.dtype) == (shape, array.dtype.name)
-        for back in (np.asarray(buffer), np.from_dlpack(buffer), buffer.__array__()):
-            assert back.__array_interface__["data"] == (array.ctypes.data, False)
-            assert (back.shape, back.strides, back.dtype) == (shape, array.strides, array.dtype)
+        back = buffer.__array__() if way == "__array__" else getattr(np, way)(buffer)
+        assert back.__array_interface__["data"] == (array.ctypes.data, False)
+        assert (back.shape, back.strides, back.dtype) == (shape, array.strides, array.dtype)
 
 
 @pytest.mark.parametrize("array", [np.ones((2, 3), order="F"), np.ones(6, ">f8"), np.ones(6, "m8")])
@@ -130,6 +133,7 @@ def test_an_export_keeps_the_memory_until_it_is_dropped(export):
     assert alive() is None
 
 
+@pytest.mark.usefixtures("numpy_dlpack")
 def test_read_only_stays_read_only(file):
     buffer = hr.view(b"abcd")
     assert memoryview(buffer).readonly

@@ -55,6 +55,7 @@ def test_many_threads_make_the_first_call_at_once(python, path, request, device)
     python(code, path, device)
 
 
+@pytest.mark.usefixtures("numpy_dlpack")
 def test_exit_with_everything_still_in_globals(python, path):
     code = """
         import sys, numpy as np, headrace as hr
