@@ -134,10 +134,13 @@ def test_an_export_keeps_the_memory_until_it_is_dropped(export):
 
 
 @pytest.mark.usefixtures("numpy_dlpack")
+def test_numpy_learns_from_dlpack_that_memory_is_read_only():
+    assert not np.from_dlpack(hr.view(b"abcd")).flags.writeable
+
+
 def test_read_only_stays_read_only(file):
     buffer = hr.view(b"abcd")
     assert memoryview(buffer).readonly
-    assert not np.from_dlpack(buffer).flags.writeable
     with pytest.raises(BufferError, match="read-only"):
         buffer.__dlpack__()
     with pytest.raises(TypeError):
