@@ -1,4 +1,7 @@
+#include <atomic>
 #include <cstdlib>
+#include <latch>
+#include <thread>
 
 #include "support/testing.hpp"
 
@@ -61,6 +64,32 @@ TEST(Contexts, CurrentIsTheThreads) {
   EXPECT_EQ(borrowed.device(), Device(0));
   Device(0).context().synchronize();
   EXPECT_EQ(current_context(), foreign.handle());
+}
+
+// More of them than the C library keeps stacks for, so that the last to end free what the first
+// left. That includes the driver's thread-local data: see support/sanitizer.cpp.
+TEST(Contexts, ServeDetachedThreadsThatComeAndGo) {
+  NEEDS_STAND_IN();
+  in_fresh_process([] {
+    constexpr unsigned kThreads = 32;
+    const Context context = Device(0).context();
+    static std::latch start(1);
+    static std::atomic<unsigned> served = 0;
+    for (unsigned index = 0; index < kThreads; ++index) {
+      std::thread([context, index] {
+        start.wait();
+        // The first to call is the last to end, and so has seen none of the others' calls.
+        std::this_thread::sleep_for(index * kMoment / 10);
+        context.synchronize();
+        if (!Context::current()) served.fetch_add(1, std::memory_order_relaxed);
+        std::this_thread::sleep_for((kThreads - index) * kMoment / 5);
+      }).detach();
+    }
+    const unsigned others = thread_count() - kThreads;
+    start.count_down();
+    EXPECT_EVENTUALLY(thread_count() <= others);
+    EXPECT_EQ(served, kThreads);
+  });
 }
 
 TEST(Contexts, ANullHandleIsRefused) {
