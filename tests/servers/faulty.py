@@ -1,6 +1,7 @@
 """An HTTP, WebHDFS and S3 server that records requests and misbehaves to order."""
 
 import contextlib
+import select
 import socket
 import threading
 from urllib.parse import quote
@@ -8,6 +9,13 @@ from urllib.parse import quote
 from .answers import Store
 from .exchange import Exchange
 from .faults import Fault
+
+
+def poll(sock, event, milliseconds):
+    """Whether `event` or an error came in time. With None, there is no limit."""
+    poller = select.poll()
+    poller.register(sock, event)
+    return bool(poller.poll(milliseconds))
 
 
 class FaultyServer:
@@ -21,16 +29,19 @@ class FaultyServer:
         self.store = Store(folder)
         self._lock = threading.Lock()
         self._released = threading.Event()
-        self._open = set()
+        self._open = {}
         self._accepted = self._waiting = 0
+        self._listeners = {}
+        for origin in ("main", "other"):
+            self._listeners[origin] = socket.create_server(("127.0.0.1", 0), backlog=1024)
+            self._listeners[origin].setblocking(False)
         self.reset()
-        self._listeners = [socket.create_server(("127.0.0.1", 0), backlog=1024) for _ in range(2)]
-        self.port, self.other_port = (each.getsockname()[1] for each in self._listeners)
+        self.port, self.other_port = (each.getsockname()[1] for each in self._listeners.values())
         self.url = f"http://127.0.0.1:{self.port}"
         self.other_url = f"http://127.0.0.1:{self.other_port}"
         self.hdfs_url = f"webhdfs://127.0.0.1:{self.port}"
-        for arguments in zip(self._listeners, ("main", "other"), strict=True):
-            threading.Thread(target=self._accept, args=arguments, daemon=True).start()
+        for origin in self._listeners:
+            threading.Thread(target=self._listen, args=(origin,), daemon=True).start()
 
     def facts(self):
         return {"port": self.port, "other_port": self.other_port}
@@ -56,8 +67,15 @@ class FaultyServer:
         self._released.set()
 
     def reset(self):
-        """Forgets the faults and the record. Connections stay open."""
+        """Forgets the faults and the record. Connections stay open.
+
+        A transfer that fails hangs up on its other requests, which may not have been read yet. They
+        are dropped, so that they neither enter the new record nor use up a later fault.
+        """
         with self._lock:
+            for origin in self._listeners:
+                self._accept_waiting(origin)
+            self._hung_up = {n for n, each in self._open.items() if poll(each, select.POLLRDHUP, 0)}
             self._released.set()
             self._released = threading.Event()
             self._faults, self._requests = [], []
@@ -82,7 +100,7 @@ class FaultyServer:
     def close(self):
         self.release()
         with self._lock:
-            for each in (*self._listeners, *self._open):
+            for each in (*self._listeners.values(), *self._open.values()):
                 with contextlib.suppress(OSError):
                     each.shutdown(socket.SHUT_RDWR)
 
@@ -94,6 +112,8 @@ class FaultyServer:
         """Records a request, and gives the options of each kind of fault that strikes it."""
         faults = {}
         with self._lock:
+            if request.connection in self._hung_up:
+                raise ConnectionAbortedError
             for fault in self._faults:
                 if fault.kind not in faults and fault.strikes(request):
                     faults[fault.kind] = fault.options
@@ -107,14 +127,20 @@ class FaultyServer:
             with self._lock:
                 self._waiting -= 1
 
-    def _accept(self, listener, origin):
-        with listener, contextlib.suppress(OSError):
-            while True:
-                connection, _ = listener.accept()
+    def _listen(self, origin):
+        with self._listeners[origin] as listener, contextlib.suppress(OSError):
+            while poll(listener, select.POLLIN, None):
                 with self._lock:
-                    self._accepted += 1
-                    self._open.add(connection)
-                    arguments = (connection, origin, self._accepted)
+                    self._accept_waiting(origin)
+
+    def _accept_waiting(self, origin):
+        """Runs under the lock, so that `reset` finds each connection either waiting or open."""
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                connection, _ = self._listeners[origin].accept()
+                self._accepted += 1
+                self._open[self._accepted] = connection
+                arguments = (connection, origin, self._accepted)
                 threading.Thread(target=self._converse, args=arguments, daemon=True).start()
 
     def _converse(self, connection, origin, number):
@@ -123,6 +149,6 @@ class FaultyServer:
                 Exchange(connection, self, origin, number)
         finally:
             with self._lock, connection, contextlib.suppress(OSError):
-                self._open.discard(connection)
+                del self._open[number]
                 # A forked child may hold the descriptor too, so closing alone would end nothing.
                 connection.shutdown(socket.SHUT_RDWR)

@@ -3,9 +3,11 @@
 import http.client
 import json
 import os
+import socket
 import ssl
 import subprocess
 import sys
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -82,6 +84,25 @@ def test_a_fault_strikes_only_the_chosen_request(server, kinds, answer):
     assert fetch(url, Range="bytes=2-5") == answer
     assert fetch(url, Range="bytes=2-5") == (206, b"2345")
     assert [each.faults for each in server.requests()] == [[], list(kinds), []]
+
+
+def test_a_request_given_up_before_a_reset_leaves_no_trace_after_it(server):
+    url = server.put("digits", b"0123456789")
+    server.fault("hold")
+    with socket.create_connection(("127.0.0.1", server.port), timeout=30) as client:
+        # The second request stays unread while the first is held.
+        client.sendall(b"GET /digits HTTP/1.1\r\n\r\n" * 2)
+        client.shutdown(socket.SHUT_WR)
+        deadline = time.monotonic() + 30
+        while not server.requests():
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+        server.reset()
+        server.fault("status", status=503)
+        while client.recv(4096):
+            pass
+    assert server.requests() == []
+    assert fetch(url)[0] == 503
 
 
 def run_script(*arguments, lines="", **variables):
