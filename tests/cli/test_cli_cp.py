@@ -9,7 +9,8 @@ import time
 import pytest
 from test_cli_terminal import ERASE, default_signals, terminal  # noqa: F401
 
-MiB = 1 << 20
+from samples import MiB, eventually
+
 # More than two of the command's buffers.
 DATA = random.Random(3).randbytes(MiB + 1) * 35
 
@@ -19,13 +20,6 @@ pytestmark = pytest.mark.usefixtures("loopback_only")
 
 def as_s3(server):
     return {"AWS_ENDPOINT_URL": server.url, "AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.mark.parametrize("size", [0, 1, 16 * MiB, len(DATA)])
@@ -99,7 +93,7 @@ def test_a_signal_leaves_no_temporary_copy(server, cli, tmp_path):
     server.fault("ignore_range", times=None)
     server.fault("stall", offset=len(DATA) - 1)
     with cli.start("cp", url, tmp_path, preexec_fn=default_signals) as process:
-        wait_until(lambda: any("stall" in each.faults for each in server.requests()))
+        assert eventually(lambda: any("stall" in each.faults for each in server.requests()), 30)
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=20) == ("", "")
     assert process.returncode == -signal.SIGINT
@@ -149,7 +143,7 @@ def test_a_signal_aborts_the_upload(server, cli, number):
     server.fault("hold", target="partNumber=2")
     arguments = ("cp", server.put("file", DATA), "s3://bucket/file")
     with cli.start(*arguments, env=as_s3(server), preexec_fn=default_signals) as process:
-        wait_until(lambda: any(each.faults for each in server.requests()))
+        assert eventually(lambda: any(each.faults for each in server.requests()), 30)
         process.send_signal(number)
         assert process.communicate(timeout=20) == ("", "")
     assert process.returncode == -number
@@ -173,7 +167,9 @@ def test_memory_does_not_grow_with_the_file(server, cli):
     # With nothing ever written, a copy that kept reading would soon show.
     server.fault("hold", method="POST")
     with cli.start("cp", f"{server.url}/large", "s3://bucket/large", env=as_s3(server)) as process:
-        wait_until(lambda: max((r.last or 0 for r in server.requests()), default=0) > 200 * MiB)
+        assert eventually(
+            lambda: max((r.last or 0 for r in server.requests()), default=0) > 200 * MiB, 30
+        )
         time.sleep(0.5)
         assert max(each.last or 0 for each in server.requests()) < 300 * MiB
         assert process.poll() is None

@@ -7,11 +7,12 @@ import socket
 import ssl
 import subprocess
 import sys
-import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+
+from samples import eventually
 
 from . import fixtures
 from .programs import find_program
@@ -93,10 +94,7 @@ def test_a_request_given_up_before_a_reset_leaves_no_trace_after_it(server):
         # The second request stays unread while the first is held.
         client.sendall(b"GET /digits HTTP/1.1\r\n\r\n" * 2)
         client.shutdown(socket.SHUT_WR)
-        deadline = time.monotonic() + 30
-        while not server.requests():
-            assert time.monotonic() < deadline
-            time.sleep(0.001)
+        assert eventually(server.requests, 30)
         server.reset()
         server.fault("status", status=503)
         while client.recv(4096):
