@@ -7,6 +7,7 @@ option(HEADRACE_BUILD_PYTHON "Build the Python package" OFF)
 option(HEADRACE_BUILD_ARROW "Build headrace::arrow, for programs that use Arrow C++" OFF)
 option(HEADRACE_BUILD_TESTS "Build the C++ tests and the stand-in driver" OFF)
 option(HEADRACE_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
+option(HEADRACE_UNITY_BUILD "Compile the files of each folder as one" ON)
 set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")

@@ -23,6 +23,22 @@ function(headrace_precompile target)
     <map> <memory> <mutex> <optional> <ranges> <span> <string> <thread> <variant> <vector> ${ARGN})
 endfunction()
 
+# Compiles the files of each folder as one, which instantiates their common templates once. Names in
+# the anonymous namespaces of a folder must therefore differ.
+function(headrace_compile_by_folder target)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    string(MAKE_C_IDENTIFIER "${folder}" group)
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES
+    UNITY_BUILD ${HEADRACE_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+endfunction()
+
 if(HEADRACE_SANITIZE)
   add_compile_options(-fsanitize=${HEADRACE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)

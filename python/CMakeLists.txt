@@ -12,6 +12,7 @@ target_link_libraries(_core PRIVATE headrace headrace_warnings)
 # Python's headers must come first.
 target_precompile_headers(_core PRIVATE <nanobind/nanobind.h>)
 headrace_precompile(_core)
+headrace_compile_by_folder(_core)
 
 # The build tree holds a whole package, so that PYTHONPATH=<build>/python needs no installation.
 set(package "${CMAKE_CURRENT_BINARY_DIR}/headrace")

@@ -23,10 +23,13 @@
 // Plain values between Python and C++.
 namespace headrace::python {
 
+HEADRACE_PARAMETER(AnyArg, "typing.Any");
 HEADRACE_PARAMETER(CountArg, "typing.SupportsIndex");
+HEADRACE_PARAMETER(FlagArg, "bool");
 HEADRACE_PARAMETER(PathArg, "str | bytes | os.PathLike[str] | os.PathLike[bytes]");
 HEADRACE_PARAMETER(RouteArg, "str");
 
+using Keywords = nb::typed<nb::dict, nb::str, nb::any>;
 using Routes = nb::typed<nb::dict, nb::str, nb::int_>;
 
 /// Takes over a new reference from the C API, or throws the error that a null one stands for.

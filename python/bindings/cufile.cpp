@@ -10,8 +10,6 @@
 namespace headrace::python {
 namespace {
 
-HEADRACE_PARAMETER(FlagArg, "bool");
-
 nb::typed<nb::dict, nb::str, nb::any> properties() {
   const cufile::Properties now = blocking(cufile::properties);
   nb::dict result;

@@ -15,7 +15,6 @@ namespace {
 
 HEADRACE_PARAMETER(HandleArg, "int");
 HEADRACE_PARAMETER(PairArg, "tuple[int, int]");
-HEADRACE_PARAMETER(FlagArg, "bool");
 
 template <class Managed>
 struct Export {

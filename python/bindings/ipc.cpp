@@ -34,7 +34,7 @@ IpcHandle from_raw(BytesArg data, CountArg offset, CountArg size) {
                              size.is_none() ? std::nullopt : std::optional(to_count(size, "size")));
 }
 
-nb::bytes to_bytes(const IpcHandle& handle) {
+nb::bytes handle_bytes(const IpcHandle& handle) {
   const std::vector<std::byte> bytes = handle.to_bytes();
   return nb::bytes(bytes.data(), bytes.size());
 }
@@ -74,7 +74,7 @@ void bind_ipc(nb::module_& module) {
       .def_static("from_raw", from_raw, "raw"_a, "offset"_a = 0, "size"_a = nb::none(),
                   "Use another library's CUipcMemHandle, for all or a part of its allocation.\n\n"
                   "That library must keep the memory alive while it is open.")
-      .def("to_bytes", to_bytes, "The handle, to be sent to another process.")
+      .def("to_bytes", handle_bytes, "The handle, to be sent to another process.")
       .def_prop_ro(
           "raw",
           [](const IpcHandle& self) { return nb::bytes(self.raw().data(), self.raw().size()); },
@@ -88,7 +88,7 @@ void bind_ipc(nb::module_& module) {
       .def_prop_ro("closed", &IpcHandle::closed, "Whether it is closed.")
       .def("__enter__", [](nb::handle_t<IpcHandle> self) { return self; })
       .def("__exit__", [](const IpcHandle& self, const nb::args&) { close_handle(self); })
-      .def("__getstate__", to_bytes)
+      .def("__getstate__", handle_bytes)
       .def("__setstate__",
            [](IpcHandle* self, BytesArg data) { new (self) IpcHandle(from_bytes(data)); })
       .def("__repr__", [](const IpcHandle& self) {

@@ -13,8 +13,6 @@ namespace headrace::python {
 namespace {
 
 HEADRACE_PARAMETER(DescrArg, "str");
-HEADRACE_PARAMETER(AnyArg, "object");
-using Keywords = nb::typed<nb::dict, nb::str, nb::any>;
 
 /// An array that a call reads or fills, with the work that it must wait for.
 class HeldArray {
@@ -105,7 +103,7 @@ void open_array(StoredArray* self, LocationArg location, const Keywords& keyword
   new (self) StoredArray(to_location(location, keywords), raw);
 }
 
-void save(LocationArg location, MemoryArg object, DescrArg descr, const Keywords& keywords) {
+void save_array(LocationArg location, MemoryArg object, DescrArg descr, const Keywords& keywords) {
   const Location where = to_location(location, keywords);
   const HeldArray array(object, Use::source);
   const npy::View view = array.view(descr);
@@ -153,7 +151,7 @@ void bind_npy(nb::module_& module) {
       .def("load", &StoredArray::load, "device"_a, "framework"_a.none(), "slices"_a.none(),
            "dtype"_a, "transposed"_a)
       .def("load_into", &StoredArray::load_into, "out"_a, "descr"_a.none(), "slices"_a.none());
-  module.def("npy_save", save, "location"_a, "array"_a, "descr"_a.none(), "keywords"_a);
+  module.def("npy_save", save_array, "location"_a, "array"_a, "descr"_a.none(), "keywords"_a);
   module.def("npy_tofile", tofile, "location"_a, "array"_a, "keywords"_a);
 }
 

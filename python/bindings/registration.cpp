@@ -18,7 +18,7 @@ HeldRegistration register_object(MemoryArg object) {
   return HeldRegistration::make<Registration>(take_memory(object, {}).owned());
 }
 
-nb::handle_t<HeldRegistration> enter(nb::pointer_and_handle<HeldRegistration> self) {
+nb::handle_t<HeldRegistration> enter_registration(nb::pointer_and_handle<HeldRegistration> self) {
   if (self.p->closed()) throw InvalidArgument("the registration is closed");
   return self.h;
 }
@@ -48,7 +48,7 @@ void bind_registration(nb::module_& module) {
            "End it. Closing again does nothing.\n\n"
            "That waits for the transfers that use it, and unpinning waits for running kernels.")
       .def_prop_ro("closed", &HeldRegistration::closed, "Whether it has been closed.")
-      .def("__enter__", enter)
+      .def("__enter__", enter_registration)
       .def("__exit__", [](HeldRegistration& self, const nb::args&) { self.close(); })
       .def("__repr__", [](const HeldRegistration& self) {
         return self.closed() ? "<headrace.Registration closed>" : "<headrace.Registration>";

@@ -12,9 +12,7 @@
 namespace headrace::python {
 namespace {
 
-HEADRACE_PARAMETER(AnyArg, "typing.Any");
 using Rows = nb::typed<nb::list, nb::any>;
-using Keywords = nb::typed<nb::dict, nb::str, nb::any>;
 
 std::string to_name(nb::handle object, std::string_view what = "a tensor's name") {
   if (!nb::isinstance<nb::str>(object)) wrong_type(std::string(what) + " must be a str", object);
@@ -168,8 +166,8 @@ Rows load_into(const Rows& locations, const Keywords& keywords, const Rows& rows
   return nb::list(nb::make_tuple(to_list(left.missing, to_str), to_list(left.unexpected, to_str)));
 }
 
-void save(const Rows& rows, LocationArg location, const Keywords& keywords, const Rows& metadata,
-          CountArg shard_bytes, AfterArg after, AnyArg progress) {
+void save_tensors(const Rows& rows, LocationArg location, const Keywords& keywords,
+                  const Rows& metadata, CountArg shard_bytes, AfterArg after, AnyArg progress) {
   const Location where = to_location(location, keywords);
   safetensors::SaveOptions options = {.progress = to_progress(progress)};
   if (!shard_bytes.is_none()) options.shard_bytes = to_count(shard_bytes, "shard_bytes");
@@ -205,8 +203,9 @@ void bind_safetensors(nb::module_& module) {
   module.def("safetensors_load_into", load_into, "locations"_a, "keywords"_a, "destinations"_a,
              "strict"_a, "after"_a.none(), "progress"_a.none(),
              "Fill the destinations, and return the missing and the unexpected names.");
-  module.def("safetensors_save", save, "tensors"_a, "location"_a, "keywords"_a, "metadata"_a,
-             "shard_bytes"_a.none(), "after"_a.none(), "progress"_a.none(), "Write a checkpoint.");
+  module.def("safetensors_save", save_tensors, "tensors"_a, "location"_a, "keywords"_a,
+             "metadata"_a, "shard_bytes"_a.none(), "after"_a.none(), "progress"_a.none(),
+             "Write a checkpoint.");
 }
 
 }  // namespace headrace::python

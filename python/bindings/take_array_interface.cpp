@@ -8,7 +8,7 @@ namespace headrace::python {
 namespace {
 
 constexpr std::size_t max_rank = 64;
-using Extents = std::array<std::int64_t, max_rank>;
+using Axes = std::array<std::int64_t, max_rank>;
 
 [[noreturn]] void malformed(const Request& request, std::string_view problem) {
   refuse(request, "has a __cuda_array_interface__ " + std::string(problem));
@@ -20,25 +20,25 @@ nb::object entry(const nb::dict& interface, nb::handle key) {
   return nb::borrow(value != nullptr ? value : Py_None);
 }
 
-std::size_t read_extents(nb::handle sequence, Extents& out, const Request& request) {
+std::size_t read_extents(nb::handle sequence, Axes& out, const Request& request) {
   const nb::tuple items(sequence);
   if (items.size() > out.size()) malformed(request, "with too many dimensions");
   for (std::size_t axis = 0; axis < items.size(); ++axis) out[axis] = to_integer(items[axis]);
   return items.size();
 }
 
-struct Element {
+struct Typestr {
   char kind = 0;
   std::size_t bytes = 0;
   bool swapped = false;
 };
 
 /// Reads "<f4", "|V12", "<M8[ns]" and the like.
-Element parse_typestr(nb::handle typestr, const Request& request) {
+Typestr parse_typestr(nb::handle typestr, const Request& request) {
   const char* characters = PyUnicode_AsUTF8(typestr.ptr());
   if (characters == nullptr) throw nb::python_error();
   const std::string_view text = characters;
-  Element element;
+  Typestr element;
   if (text.size() < 3 || text[1] == 'O' ||
       std::from_chars(&text[2], text.data() + text.size(), element.bytes).ec != std::errc()) {
     malformed(request, "with the unusable typestr '" + std::string(text) + "'");
@@ -71,9 +71,9 @@ Memory take_array_interface(nb::handle object, nb::handle interface, const Reque
   if (!entry(entries, mask_key).is_none())
     malformed(request, "with a mask, which is not supported");
 
-  const Element element = parse_typestr(typestr, request);
-  Extents shape;
-  Extents strides;
+  const Typestr element = parse_typestr(typestr, request);
+  Axes shape;
+  Axes strides;
   const std::size_t rank = read_extents(shape_entry, shape, request);
   const nb::object strides_entry = entry(entries, strides_key);
   if (!strides_entry.is_none() && read_extents(strides_entry, strides, request) != rank) {

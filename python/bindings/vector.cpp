@@ -157,7 +157,7 @@ nb::object allocate_vector(const std::vector<std::size_t>& shape, const VectorTy
                {made, [](void* held) { delete static_cast<Made*>(held); }});
 }
 
-nb::object make_empty(const nb::tuple& shape, nb::handle dtype) {
+nb::object empty_vector(const nb::tuple& shape, nb::handle dtype) {
   const nb::object parsed = nb::module_::import_("numpy").attr("dtype")(dtype);
   const VectorType* type = type_of(*reinterpret_cast<const NumpyType*>(parsed.ptr()));
   if (type == nullptr) {
@@ -208,7 +208,7 @@ Place to_processor(nb::handle device) {
   return place;
 }
 
-void synchronize(PlaceArg device) {
+void synchronize_device(PlaceArg device) {
   if (!blocking(vectors_are_managed)) return;
   const Place place = to_processor(device);
   if (place.kind == MemoryKind::device) blocking([&] { context_at(place).synchronize(); });
@@ -248,7 +248,7 @@ void bind_vector(nb::module_& module) {
         return nb::cast<nb::object>(nb::capsule(&functions, vector_protocol::capsule_name));
       },
       "array_class"_a);
-  module.def("vector_empty", make_empty, "shape"_a, "dtype"_a);
+  module.def("vector_empty", empty_vector, "shape"_a, "dtype"_a);
   module.def(
       "vector_raw",
       [](nb::handle array) {
@@ -269,7 +269,7 @@ void bind_vector(nb::module_& module) {
         relabel(nb::cast<nb::capsule>(capsule), type, number, copied);
       },
       "capsule"_a, "device_type"_a, "number"_a, "copied"_a);
-  module.def("vector_synchronize", synchronize, "device"_a);
+  module.def("vector_synchronize", synchronize_device, "device"_a);
   module.def("vector_prefetch", prefetch_array, "array"_a.none(), "device"_a, "stream"_a.none());
 }
 

@@ -15,6 +15,7 @@ target_link_libraries(headrace_arrow
   PRIVATE headrace_warnings)
 # No byte passes through this code, and optimising Arrow's templates doubles the time to build it.
 target_compile_options(headrace_arrow PRIVATE -Og)
+headrace_compile_by_folder(headrace_arrow)
 set_target_properties(headrace_arrow PROPERTIES
   EXPORT_NAME arrow
   SOVERSION ${PROJECT_VERSION_MAJOR}

@@ -11,8 +11,9 @@ target_include_directories(headrace_cli SYSTEM PRIVATE
                            $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
 set_source_files_properties(text.cpp PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ONLY)
 # Only contents.cpp has loops that matter. Optimising the rest would double the time to build.
-list(FILTER sources EXCLUDE REGEX "/contents\\.cpp$")
-set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Og)
+target_compile_options(headrace_cli PRIVATE -Og)
+set_source_files_properties(contents.cpp PROPERTIES COMPILE_OPTIONS -O3)
+headrace_compile_by_folder(headrace_cli)
 
 file(RELATIVE_PATH library_folder "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
 set_target_properties(headrace_cli PROPERTIES

@@ -14,7 +14,7 @@
 namespace headrace::cli {
 namespace {
 
-constexpr std::uint64_t kDefaultSize = std::uint64_t{64} << 20U;
+constexpr std::uint64_t kRegisteredSize = std::uint64_t{64} << 20U;
 
 std::vector<Route> choose_routes(const std::vector<Route>& named, const Rig& rig,
                                  std::vector<std::string>& notes) {
@@ -91,10 +91,11 @@ class Comparer {
   ProgressLine& progress_;
 };
 
-RegisteredFindings benchmark(const BenchOptions& options) {
+RegisteredFindings measure_rereads(const BenchOptions& options) {
   ProgressLine progress;
   progress.show("preparing");
-  const std::vector<std::uint64_t> sizes = choose_sizes(options.sizes, kDefaultSize, options.path);
+  const std::vector<std::uint64_t> sizes =
+      choose_sizes(options.sizes, kRegisteredSize, options.path);
   const Place place = choose_place(options.device);
   if (devices().empty()) {
     throw Failure(ExitCode::failure,
@@ -142,7 +143,7 @@ void print_table(const RegisteredFindings& findings) {
 }  // namespace
 
 ExitCode compare_registered(const BenchOptions& options) {
-  const RegisteredFindings findings = benchmark(options);
+  const RegisteredFindings findings = measure_rereads(options);
   if (options.json) {
     print_json(findings);
   } else {

@@ -23,7 +23,7 @@ struct State {
   bool started = false;
   CUfileDrvProps_t properties = {};
 };
-constinit base::PerProcess<State> state;
+constinit base::PerProcess<State> cufile_state;
 
 void load(State& own) {
   if (own.calls) return;
@@ -87,7 +87,8 @@ unsigned support_flags(const StorageKind& storage) {
 }
 
 void read_properties(const Cufile& calls) {
-  check(calls.DriverGetProperties(&state->properties), "ask for the properties of", library_name);
+  check(calls.DriverGetProperties(&cufile_state->properties), "ask for the properties of",
+        library_name);
 }
 
 std::string describe(long code) {
@@ -99,9 +100,9 @@ std::string describe(long code) {
 }  // namespace
 
 const Cufile& cufile_library() {
-  const std::lock_guard lock(state->mutex);
-  load(*state);
-  return *state->calls;  // NOLINT(bugprone-unchecked-optional-access)
+  const std::lock_guard lock(cufile_state->mutex);
+  load(*cufile_state);
+  return *cufile_state->calls;  // NOLINT(bugprone-unchecked-optional-access)
 }
 
 const Cufile& started_cufile() {
@@ -112,8 +113,8 @@ const Cufile& started_cufile() {
     base::fail_io(ENOTSUP, "start", library_name, error.what());
   }
   const Cufile& calls = cufile_library();
-  const std::lock_guard lock(state->mutex);
-  if (state->started) return calls;
+  const std::lock_guard lock(cufile_state->mutex);
+  if (cufile_state->started) return calls;
   const LogSilenced silenced;
   const CUfileOpError result = calls.DriverOpen().err;
   if (result != CU_FILE_SUCCESS && result != CU_FILE_DRIVER_ALREADY_OPEN) {
@@ -121,19 +122,19 @@ const Cufile& started_cufile() {
   }
   base::shut_down_at_exit();
   read_properties(calls);
-  state->started = true;
+  cufile_state->started = true;
   return calls;
 }
 
 CUfileDrvProps_t cufile_properties() {
   started_cufile();
-  const std::lock_guard lock(state->mutex);
-  return state->properties;
+  const std::lock_guard lock(cufile_state->mutex);
+  return cufile_state->properties;
 }
 
 void change_cufile(const std::function<void(const Cufile&)>& change) {
   const Cufile& calls = started_cufile();
-  const std::lock_guard lock(state->mutex);
+  const std::lock_guard lock(cufile_state->mutex);
   try {
     change(calls);
   } catch (const Error&) {

@@ -14,7 +14,7 @@
 namespace headrace::cuda {
 namespace {
 
-constexpr const char* library_name = "libcuda.so.1";
+constexpr const char* driver_library = "libcuda.so.1";
 
 constinit std::atomic<const Driver*> loaded{nullptr};
 // The fork generation of the process that began to initialise CUDA, or 0.
@@ -64,7 +64,7 @@ const Driver& resolve(void* library) {
 }
 
 void start() {
-  void* library = dlopen(library_name, RTLD_NOW | RTLD_LOCAL);
+  void* library = dlopen(driver_library, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     const char* cause = dlerror();  // NOLINT(concurrency-mt-unsafe): per thread in glibc
     throw CudaError(CUDA_ERROR_NO_DEVICE, base::format("no NVIDIA driver was found: {}", cause));
@@ -132,7 +132,7 @@ const Driver* driver_if_loaded() {
     count = libraries_loaded();
   }
   if (absent_at == count) return nullptr;
-  if (void* library = dlopen(library_name, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD)) {
+  if (void* library = dlopen(driver_library, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD)) {
     try {
       return &resolve(library);
     } catch (const CudaError&) {

@@ -10,16 +10,16 @@ namespace headrace {
 namespace {
 
 // In the order of `MemoryKind`.
-constexpr std::array<std::string_view, 4> names = {"cpu", "pinned", "managed", "cuda"};
+constexpr std::array<std::string_view, 4> place_names = {"cpu", "pinned", "managed", "cuda"};
 
 }  // namespace
 
 Place Place::parse(std::string_view text) {
   const std::string plain = base::normalised(text);
   const std::size_t colon = plain.find(':');
-  const auto* name = std::find(names.begin(), names.end(), plain.substr(0, colon));
-  if (name != names.end()) {
-    const auto kind = static_cast<MemoryKind>(name - names.begin());
+  const auto* name = std::find(place_names.begin(), place_names.end(), plain.substr(0, colon));
+  if (name != place_names.end()) {
+    const auto kind = static_cast<MemoryKind>(name - place_names.begin());
     if (colon == std::string::npos) return {kind};
     int number = 0;
     const char* end = plain.data() + plain.size();
@@ -32,7 +32,7 @@ Place Place::parse(std::string_view text) {
 }
 
 std::string to_string(const Place& place) {
-  const std::string_view name = names[static_cast<std::size_t>(place.kind)];
+  const std::string_view name = place_names[static_cast<std::size_t>(place.kind)];
   if (!place.context || place.kind == MemoryKind::pageable) return std::string(name);
   const int number = place.context->device().number();
   // Every device reaches pinned and managed memory, so the first goes without saying.

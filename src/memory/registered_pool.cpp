@@ -13,13 +13,6 @@
 namespace headrace {
 namespace {
 
-struct Block {
-  Place place;
-  Span span;
-  std::shared_ptr<const void> registration;
-};
-using Blocks = std::list<Block>;
-
 // Eight sizes to each doubling: near sizes share blocks, and at most an eighth is wasted. 64 KiB is
 // the unit in which a GPU's memory is lent to other devices.
 std::size_t rounded(std::size_t size) {
@@ -32,6 +25,13 @@ std::size_t rounded(std::size_t size) {
 // Blocks are freed with the mutex released, as that may wait for running kernels.
 class RegisteredPool::Shelves {
  public:
+  struct Block {
+    Place place;
+    Span span;
+    std::shared_ptr<const void> registration;
+  };
+  using Blocks = std::list<Block>;
+
   explicit Shelves(const RegisteredPoolOptions& options)
       : upstream(options.upstream != nullptr ? *options.upstream : default_allocator()),
         max_idle_bytes_(options.max_idle_bytes) {}
@@ -100,6 +100,7 @@ RegisteredPool::~RegisteredPool() = default;
 Span RegisteredPool::allocate(std::size_t size, const Place& place) {
   if (size == 0) return {};
   const std::size_t block_size = rounded(size);
+  using Blocks = Shelves::Blocks;
   Blocks block = shelves_->take(block_size, place);
   if (block.empty()) {
     Span span;

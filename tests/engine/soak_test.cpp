@@ -18,7 +18,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr unsigned kThreads = 16;
+constexpr unsigned kSoakThreads = 16;
 constexpr std::size_t kFileBytes = 10 * kMiB;
 constexpr std::size_t kMargin = 64;
 
@@ -204,13 +204,14 @@ TEST(Soak, VerifiesEveryByteAndStaysFlat) {
   const Folder folder;
   Tally tally;
   std::deque<Lane> lanes;
-  for (unsigned number = 0; number < kThreads; ++number) lanes.emplace_back(folder, number, tally);
+  for (unsigned number = 0; number < kSoakThreads; ++number)
+    lanes.emplace_back(folder, number, tally);
 
   std::vector<Footprint> footprints;
   while (footprints.size() < 10 && !HasFailure()) {
     alarm(kChildSeconds + static_cast<unsigned>(round.count() / 1000));  // A limit for each round.
     const auto end = Clock::now() + round;
-    on_threads(kThreads, [&](unsigned number) { lanes[number].run_until(end); });
+    on_threads(kSoakThreads, [&](unsigned number) { lanes[number].run_until(end); });
     EXPECT_EVENTUALLY(stats().in_flight == 0 && stats().staging_bytes_in_use == 0);
     footprints.push_back(Footprint::now());
     if (given != nullptr)

@@ -9,6 +9,7 @@ function(headrace_add_stand_in target name abi_version)
     LIBRARY_OUTPUT_DIRECTORY "$<1:${PROJECT_BINARY_DIR}/fake_cuda>"
     CXX_VISIBILITY_PRESET default)
   target_link_libraries(${target} PRIVATE headrace_cuda_headers headrace_warnings Threads::Threads)
+  headrace_compile_by_folder(${target})
   # Their threads and exit handlers outlive a dlclose.
   target_link_options(${target} PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 endfunction()

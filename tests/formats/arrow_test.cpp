@@ -9,7 +9,7 @@
 namespace headrace::test {
 namespace {
 
-constexpr std::int64_t kRows = 2000;
+constexpr std::int64_t kBatchRows = 2000;
 
 /// Makes C structs, and counts those that have not been released.
 class Producer {
@@ -68,7 +68,7 @@ class Producer {
   int live_ = 0;
 };
 
-Bytes bytes_of(const Buffer& buffer) {
+Bytes contents_of(const Buffer& buffer) {
   Bytes bytes(buffer.nbytes());
   copy(bytes, buffer);
   return bytes;
@@ -83,11 +83,11 @@ class Arrow : public testing::Test {
     return RecordBatch::from_arrow(producer.schema_of(field), &array);
   }
   RecordBatch numbers() {
-    return import(producer.field("l"), producer.array(kRows, {nullptr, values.data()}));
+    return import(producer.field("l"), producer.array(kBatchRows, {nullptr, values.data()}));
   }
 
   Producer producer;
-  const Bytes values = random_bytes(kRows * 8);
+  const Bytes values = random_bytes(kBatchRows * 8);
 };
 
 class ArrowInEveryKind : public WithEveryKind<Arrow> {};
@@ -108,10 +108,10 @@ TEST_P(ArrowInEveryKind, ASliceOfStringsIsCutShiftedAndCounted) {
   EXPECT_EQ(exported.array.release, nullptr);
   EXPECT_EQ(column.null_count(), 2);
   EXPECT_EQ(column.values().value().span().kind(), GetParam());
-  EXPECT_EQ(bytes_of(column.validity().value()), Bytes{std::byte{0b01101}});
-  EXPECT_BYTES(bytes_of(column.values().value()), std::as_bytes(std::span("abcdef", 6)));
+  EXPECT_EQ(contents_of(column.validity().value()), Bytes{std::byte{0b01101}});
+  EXPECT_BYTES(contents_of(column.values().value()), std::as_bytes(std::span("abcdef", 6)));
   const std::array rebased = {0, 2, 2, 3, 6, 6};
-  EXPECT_BYTES(bytes_of(column.offsets().value()), std::as_bytes(std::span(rebased)));
+  EXPECT_BYTES(contents_of(column.offsets().value()), std::as_bytes(std::span(rebased)));
 }
 
 TEST_F(Arrow, AChildMayOutliveItsExportedParent) {
@@ -153,7 +153,7 @@ TEST_F(Arrow, BuffersAreAlignedWhateverTheAllocatorGives) {
   } odd;
   const Buffer moved = numbers().copy_to({.allocator = &odd}).column(0).values().value();
   EXPECT_EQ(moved.data(), odd.given.data() + 63);
-  EXPECT_BYTES(bytes_of(moved), values);
+  EXPECT_BYTES(contents_of(moved), values);
 }
 
 /// Claims one batch of binaries at these places in the file, and validates nothing.
@@ -187,7 +187,7 @@ TEST_P(ArrowInEveryKind, ThePlannerTrustsNoSizeFromAFile) {
     };
     return arrow_ipc::read_ipc(path, open, {.device = {GetParam()}});
   };
-  EXPECT_BYTES(bytes_of(read(1, 12).batches().at(0).column(0).values().value()),
+  EXPECT_BYTES(contents_of(read(1, 12).batches().at(0).column(0).values().value()),
                std::as_bytes(std::span("abcd", 4)));
   EXPECT_ERROR(InvalidArgument, read(1, 13), path, "4 bytes at offset 13", "ends at 16");
   EXPECT_ERROR(InvalidArgument, read(2, 12), path, "-1 bytes");
@@ -205,7 +205,7 @@ TEST_P(ArrowInEveryKind, ASinkTradesStandInsForTheRealValues) {
     sink.write(seen.slice(8, values.size() - 8));
     EXPECT_EQ(sink.size(), values.size());
   };
-  EXPECT_BYTES(bytes_of(arrow_ipc::serialize_record_batch(encode, {.device = {GetParam()}})),
+  EXPECT_BYTES(contents_of(arrow_ipc::serialize_record_batch(encode, {.device = {GetParam()}})),
                values);
   const Folder folder;
   EXPECT_EQ(arrow_ipc::write_ipc(folder.path("out"), encode), values.size());
@@ -218,7 +218,7 @@ TEST_F(Arrow, AWriterThatReadsAStandInPublishesNothing) {
   const RecordBatch batch = numbers().copy_to({.device = {MemoryKind::device}});
   const Folder folder;
   const auto encode = [&](const arrow_ipc::Sink& sink) {
-    const Bytes seen = bytes_of(sink.stand_in(batch).column(0).values().value());
+    const Bytes seen = contents_of(sink.stand_in(batch).column(0).values().value());
     sink.write(seen);
   };
   EXPECT_ERROR(InvalidArgument, arrow_ipc::write_ipc(folder.path("out"), encode), "stood in");

@@ -20,7 +20,7 @@ std::map<std::string, Server>& running() {
   return servers;
 }
 
-void require(bool succeeded, const std::string& what) {
+void require_of_server(bool succeeded, const std::string& what) {
   if (!succeeded) throw std::runtime_error("the test server: " + what);
 }
 
@@ -61,7 +61,8 @@ void Server::stop_all() {
 
 Server::Server(const std::string& kind) {
   std::array<int, 2> ends = {};
-  require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0, "no socket");
+  require_of_server(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0,
+                    "no socket");
   socket_ = ends[0];
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -75,10 +76,10 @@ Server::Server(const std::string& kind) {
   const int error = posix_spawnp(&process_, words[0], &actions, nullptr, words.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   close(ends[1]);
-  require(error == 0, "cannot run " + python);
+  require_of_server(error == 0, "cannot run " + python);
 
   const json facts = json::parse(read_line());
-  require(!facts.contains("error"), facts.dump());
+  require_of_server(!facts.contains("error"), facts.dump());
   for (const auto& [key, value] : facts.items()) {
     facts_[key] = value.is_string() ? value.get<std::string>() : value.dump();
   }
@@ -89,7 +90,7 @@ std::string Server::read_line() const {
   while (!line.ends_with('\n')) {
     std::array<char, 4096> part = {};
     const ssize_t count = recv(socket_, part.data(), part.size(), 0);
-    require(count > 0, "it has ended");
+    require_of_server(count > 0, "it has ended");
     line.append(part.data(), static_cast<std::size_t>(count));
   }
   return line;
@@ -97,9 +98,9 @@ std::string Server::read_line() const {
 
 std::string Server::call(const std::string& method, const std::string& arguments) const {
   const std::string line = method + " " + arguments + "\n";
-  require(send(socket_, line.data(), line.size(), MSG_NOSIGNAL) > 0, "it has ended");
+  require_of_server(send(socket_, line.data(), line.size(), MSG_NOSIGNAL) > 0, "it has ended");
   const json answer = json::parse(read_line());
-  require(answer.contains("result"), answer.dump());
+  require_of_server(answer.contains("result"), answer.dump());
   const json& result = answer["result"];
   return result.is_string() ? result.get<std::string>() : result.dump();
 }

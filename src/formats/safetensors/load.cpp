@@ -8,6 +8,15 @@
 #include "formats/transfers.hpp"
 
 namespace headrace::safetensors {
+
+/// The tensors that a call loads, as sliced, and the plan for each.
+struct Selection {
+  std::vector<TensorInfo> parts;
+  std::vector<formats::SlicePlan> plans;
+  std::uint64_t nbytes = 0;
+  std::uint64_t largest = 0;
+};
+
 namespace {
 
 // Batches that run side by side take turns at the workers, which costs speed. So a load has as few
@@ -17,14 +26,6 @@ constexpr std::uint64_t least_first_group = 64 * MiB;
 constexpr std::uint64_t most_first_group = GiB;
 // An iterator keeps about this many batches going, so that none of its waits leaves the link idle.
 constexpr std::uint64_t groups_ahead = 4;
-
-/// The tensors that a call loads, as sliced, and the plan for each.
-struct Selection {
-  std::vector<TensorInfo> parts;
-  std::vector<formats::SlicePlan> plans;
-  std::uint64_t nbytes = 0;
-  std::uint64_t largest = 0;
-};
 
 Selection select(const Checkpoint& checkpoint, const LoadOptions& options) {
   std::set<std::string_view> names;

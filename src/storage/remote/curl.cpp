@@ -5,7 +5,7 @@
 namespace headrace::storage::remote {
 namespace {
 
-Curl load() {
+Curl load_curl() {
   const Library library("URLs need libcurl", {"libcurl.so.4", "libcurl-gnutls.so.4"});
   Curl calls;
 #define HEADRACE_RESOLVE(name) library.find(calls.name, "curl_" #name);
@@ -19,6 +19,6 @@ Curl load() {
 
 }  // namespace
 
-const Curl& curl() { return loaded(load); }
+const Curl& curl() { return loaded(load_curl); }
 
 }  // namespace headrace::storage::remote

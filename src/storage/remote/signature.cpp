@@ -28,7 +28,7 @@ struct Crypto {
   decltype(&HMAC) hmac = nullptr;
 };
 
-Crypto load() {
+Crypto load_crypto() {
   const Library library("signing for S3 needs OpenSSL's libcrypto",
                         {"libcrypto.so.3", "libcrypto.so.1.1"});
   // If libcurl has not started it, its exit handler would come before our last requests.
@@ -55,7 +55,7 @@ std::string hex(const Digest& digest) {
 
 std::string sha256(std::string_view text) {
   Digest digest = {};
-  const Crypto& crypto = loaded(load);
+  const Crypto& crypto = loaded(load_crypto);
   require(crypto.digest(text.data(), text.size(), digest.data(), nullptr, crypto.sha256(),
                         nullptr) == 1);
   return hex(digest);
@@ -64,7 +64,7 @@ std::string sha256(std::string_view text) {
 template <class Key>
 Digest hmac(const Key& key, std::string_view text) {
   Digest digest = {};
-  const Crypto& crypto = loaded(load);
+  const Crypto& crypto = loaded(load_crypto);
   require(crypto.hmac(crypto.sha256(), key.data(), static_cast<int>(key.size()),
                       reinterpret_cast<const unsigned char*>(text.data()), text.size(),
                       digest.data(), nullptr) != nullptr);

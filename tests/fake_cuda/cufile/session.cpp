@@ -25,7 +25,7 @@ CUfileDrvProps_t default_properties() {
   return properties;
 }
 
-void open(Lock& lock) {
+void start_session(Lock& lock) {
   if (availability() != CUDA_SUCCESS) {
     const Unlocked unlocked(lock);
     demand(cuInit(0) == CUDA_SUCCESS, CU_FILE_DRIVER_NOT_INITIALIZED);
@@ -49,7 +49,7 @@ Session& open_session(Lock& lock) {
   if (!session().open) {
     const int fault = count_call("cuFileDriverOpen");
     demand(fault == 0, static_cast<CUfileOpError>(fault));
-    open(lock);
+    start_session(lock);
   }
   check(availability());
   return session();
@@ -79,7 +79,7 @@ CUfileError_t cuFileGetVersion(int* version) {
 CUfileError_t cuFileDriverOpen() {
   return enter(__func__, [](Lock& lock) {
     demand(!session().open, CU_FILE_DRIVER_ALREADY_OPEN);
-    open(lock);
+    start_session(lock);
   });
 }
 
