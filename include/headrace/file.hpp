@@ -17,6 +17,14 @@ namespace detail {
 class FileState;
 }
 
+/// What a write to a file changes, and a new name or new permissions do not.
+struct FileStamp {
+  std::uint64_t size = 0;
+  std::uint64_t modified = 0;  ///< In nanoseconds. 0 for a URL, whose every read checks its version.
+
+  friend bool operator==(const FileStamp&, const FileStamp&) = default;
+};
+
 /// An open file. It has no position: every transfer names its offset, and any number of threads may
 /// use it at once. Copies share it. When the last copy and transfer are gone it is closed, and an
 /// atomic write that was never closed is discarded. One that has been moved from is closed.
@@ -39,6 +47,12 @@ class HEADRACE_API File {
   /// False once a server has been seen to ignore ranges, usually at opening. It then sends the
   /// object from its start for each read, so read it in one call. True for a local file.
   bool serves_ranges() const;
+
+  /// Take it before the first of several reads that belong together. It waits for the writes
+  /// submitted so far.
+  FileStamp stamp() const;
+  /// Call it after the last of them. Throws IoError (ESTALE) if the file has changed.
+  void require_unchanged(const FileStamp& since) const;
 
   /// Fills `out` and returns the bytes read: fewer only at the end of the file, and the rest of
   /// `out` is then untouched.

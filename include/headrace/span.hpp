@@ -25,6 +25,17 @@ class HEADRACE_API Span {
  public:
   using Owner = std::shared_ptr<const void>;
 
+  /// Watches memory that its lender can free although it has an owner, as torch's `resize_` does.
+  class Guard {
+   public:
+    /// Throws InvalidArgument if the memory is gone. A transfer asks before, while and after it
+    /// moves bytes, from any thread, so this must neither block nor call CUDA.
+    virtual void require_memory() const = 0;
+
+   protected:
+    ~Guard() = default;
+  };
+
   Span() = default;
   Span(void* data, std::size_t size, Owner owner = {});
   Span(const void* data, std::size_t size, Owner owner = {});
@@ -46,6 +57,7 @@ class HEADRACE_API Span {
   MemoryKind kind() const noexcept { return kind_; }
   bool read_only() const noexcept { return read_only_; }
   const Owner& owner() const noexcept { return owner_; }
+  const Guard* guard() const noexcept { return guard_; }
   /// The context of device or managed memory; none for host memory.
   std::optional<Context> context() const noexcept { return context_; }
 
@@ -54,6 +66,8 @@ class HEADRACE_API Span {
   Span as_read_only() const;
   /// The same memory with another owner, or with none.
   Span with_owner(Owner owner) const;
+  /// The same memory with a guard, or with none. Whatever keeps the memory must keep the guard.
+  Span with_guard(const Guard* guard) const;
   /// The same memory, to be moved and ordered in another context. Host memory stays as it is.
   /// Throws InvalidArgument if the context cannot reach it.
   Span in(Context context) const;
@@ -62,6 +76,7 @@ class HEADRACE_API Span {
   std::byte* data_ = nullptr;
   std::size_t size_ = 0;
   Owner owner_;
+  const Guard* guard_ = nullptr;
   std::optional<Context> context_;
   MemoryKind kind_ = MemoryKind::pageable;
   bool read_only_ = false;

@@ -21,6 +21,11 @@ engine::Request one_piece(const File& file, Direction direction, const Span& spa
   return request;
 }
 
+FileStamp stamp_of(storage::Backend& backend) {
+  const storage::Version version = backend.version();
+  return {version.size, version.modified};
+}
+
 StreamFuture in_stream(const File& file, Direction direction, const Span& span,
                        std::uint64_t offset, const Stream& stream, const After& after) {
   engine::Request request = one_piece(file, direction, span, offset);
@@ -81,6 +86,17 @@ std::uint64_t File::size() const { return detail::FileState::of(*this)->backend(
 bool File::serves_ranges() const {
   const auto backend = detail::FileState::of(*this)->backend();
   return backend->remote() == nullptr || backend->remote()->serves_ranges();
+}
+
+FileStamp File::stamp() const {
+  const auto backend = detail::FileState::of(*this)->backend();
+  state_->settle_writes();
+  return stamp_of(*backend);
+}
+
+void File::require_unchanged(const FileStamp& since) const {
+  if (stamp_of(*detail::FileState::of(*this)->backend()) == since) return;
+  base::fail_io(ESTALE, "load", location(), "the file changed while it was being read");
 }
 
 // A blocking call's memory is the caller's to keep, which spares the reaper.

@@ -84,6 +84,12 @@ void FileState::settle() {
   for (const auto& member : unfinished()) member.outcome->wait();
 }
 
+void FileState::settle_writes() {
+  for (const auto& member : unfinished()) {
+    if (member.writes) member.outcome->wait();
+  }
+}
+
 void FileState::close(bool publish) {
   closed_ = true;
   if (options.atomic && !publish) {

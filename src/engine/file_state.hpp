@@ -42,6 +42,7 @@ class FileState {
   std::shared_ptr<storage::Backend> enlist(std::shared_ptr<Outcome> outcome, bool writes);
   /// Waits for the transfers enlisted so far.
   void settle();
+  void settle_writes();
   void close(bool publish);
 
   /// Keeps the whole file mapped and pinned until the last copy of the result is gone.

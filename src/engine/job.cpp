@@ -22,6 +22,8 @@ namespace {
 
 // A shorter write has too few tasks side by side to repay the two system calls.
 constexpr std::uint64_t least_reserved = MiB;
+// More are asked only at the start and the end, or the cost would be that of guards times tasks.
+constexpr std::size_t most_guards_for_each_task = 64;
 
 /// Calls `visit(offset, size)` for each range of a run, after joining the pieces that touch.
 template <class Visit>
@@ -92,15 +94,26 @@ void Job::enlist(const std::shared_ptr<Outcome>& outcome) {
     if (target.file) files_[i] = target.file->enlist(outcome, target.writes);
     if (target.remote) files_[i] = remote_for(target);
     if (!target.memory) continue;
-    outcome->keep(*target.memory);
-    target.memory = target.memory->with_owner(nullptr);
+    keep(*target.memory);
     files_[i] = copy_backend(*target.memory);
   }
   claim_uploads(request_, files_);
   if (request_.is_copy()) outcome->leave_out_of_counts();
-  for (Entry& entry : request_.entries) {
-    outcome->keep(entry.span);
-    entry.span = entry.span.with_owner(nullptr);
+  for (Entry& entry : request_.entries) keep(entry.span);
+}
+
+void Job::keep(Span& span) {
+  outcome_->keep(span);
+  if (span.owner()) span = span.with_owner(nullptr);
+  const Span::Guard* const guard = span.guard();
+  if (guard != nullptr && (guards_.empty() || guards_.back() != guard)) guards_.push_back(guard);
+}
+
+void Job::require_memory() const {
+  try {
+    for (const Span::Guard* guard : guards_) guard->require_memory();
+  } catch (const InvalidArgument& error) {
+    base::fail("cannot {}: {}", request_.describe(), error.what());
   }
 }
 
@@ -249,7 +262,8 @@ void Job::leave_cufile_to_reaper() const {
   }
 }
 
-void Job::reserve() const {
+void Job::prepare() const {
+  require_memory();
   for (const Run& run : runs_) {
     // Buffered writes take turns at the file's lock whatever is reserved.
     if (run.direction == Direction::read || run.choice.route == Route::buffered) continue;
@@ -260,6 +274,7 @@ void Job::reserve() const {
 }
 
 base::RouteBytes Job::access(const Task& task, std::byte* slot) const {
+  if (guards_.size() <= most_guards_for_each_task) require_memory();
   base::RouteBytes moved;
   std::span<const storage::Extent> extents = task.extents;
   for (const Task::Part& part : task.parts) {
@@ -286,7 +301,8 @@ std::shared_ptr<const Window> Job::window_for(const Task& task) const {
   return window;
 }
 
-void Job::finish_files() const {
+void Job::finish() const {
+  require_memory();
   for (std::size_t i = 0; i < files_.size(); ++i) {
     if (!request_.targets[i].file && !request_.targets[i].remote) files_[i]->finish();
   }

@@ -40,14 +40,16 @@ class Job {
   void leave_stream();
   /// Sees to it that destroying the job never calls cuFile.
   void leave_cufile_to_reaper() const;
-  /// Reserves room for the large writes.
-  void reserve() const;
+  /// Makes sure that the memory is still there, and reserves room for the large writes.
+  void prepare() const;
   /// The file's side of a task, to or from `slot` if it is staged. Never calls CUDA.
   base::RouteBytes access(const Task& task, std::byte* slot) const;
   /// The file's side of a mapped task. Calls CUDA.
   std::shared_ptr<const Window> window_for(const Task& task) const;
-  /// Ends a clean use of the paths that the job opened itself.
-  void finish_files() const;
+  /// Ends a clean use of the memory, and of the paths that the job opened itself.
+  void finish() const;
+  /// Whether `finish` can fail.
+  bool needs_finishing() const { return request_.writes() || !guards_.empty(); }
 
   bool in_stream() const noexcept { return in_stream_; }
   const Request& request() const noexcept { return request_; }
@@ -71,6 +73,8 @@ class Job {
 
  private:
   void refuse_overlap_through_aliases() const;
+  void keep(Span& span);
+  void require_memory() const;
   void gather_runs();
   void make_tasks(bool with_remote);
 
@@ -81,6 +85,7 @@ class Job {
   std::vector<Context> contexts_;
   std::shared_ptr<Outcome> outcome_;
   std::vector<std::shared_ptr<storage::Backend>> files_;  // One for each target.
+  std::vector<const Span::Guard*> guards_;
   std::vector<Run> runs_;
   std::vector<Run> remote_runs_;
   std::list<QueuedWrite> queued_writes_;

@@ -123,7 +123,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   void move_planned() { move(/*on_caller=*/false); }
 
   void move(bool on_caller) {
-    job_->reserve();
+    job_->prepare();
     const std::size_t count = job_->tasks().size();
     if (base::logs(LogLevel::debug)) {
       base::log(LogLevel::debug, "{}: {} tasks for up to {} workers", job_->request().describe(),
@@ -154,7 +154,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   }
 
   void finish() {
-    job_->finish_files();
+    job_->finish();
     complete();
   }
 

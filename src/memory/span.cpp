@@ -134,6 +134,12 @@ Span Span::as_read_only() const {
   return same;
 }
 
+Span Span::with_guard(const Guard* guard) const {
+  Span guarded = *this;
+  guarded.guard_ = guard;
+  return guarded;
+}
+
 Span Span::in(Context context) const {
   if (!context_ || *context_ == context) return *this;
   if (size_ != 0 && cuda::reach_of(context, data_).address == 0) {

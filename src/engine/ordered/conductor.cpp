@@ -146,7 +146,7 @@ bool Conductor::step(std::uint32_t reached) {
     if (!std::all_of(lease_.predecessors.begin(), lease_.predecessors.end(), has_ended))
       return false;
     opened_ = true;
-    hand_out(Phase::opening, 0, job_->request().writes() ? 1 : 0);
+    hand_out(Phase::opening, 0, job_->needs_finishing() ? 1 : 0);
   } else if (passed_ < std::min(released_, count_) && reached > passed_ + 1) {
     if (!outcome_->stopping()) stages_[passed_]->passed();
     hand_out(Phase::after, passed_, stages_[passed_]->chores_after);
@@ -168,7 +168,7 @@ bool Conductor::step(std::uint32_t reached) {
     return false;
   } else if (!closed_) {
     closed_ = true;
-    hand_out(Phase::closing, 0, job_->request().writes() ? 1 : 0);
+    hand_out(Phase::closing, 0, job_->needs_finishing() ? 1 : 0);
   } else if (released_ == count_) {
     if (bytes_done_) *bytes_done_ = outcome_->bytes_or_errno(job_->request().bytes());
     release(count_ + 1);
@@ -222,7 +222,7 @@ bool Conductor::send_to_network(Chore chore) noexcept {
     self->post_tickets();
   };
   if (chore.phase == Phase::closing) {
-    if (!job_->names_remote()) return false;
+    if (!job_->names_remote() || !job_->request().writes()) return false;
     end_remote(*job_, come_back);
     return true;
   }
@@ -239,13 +239,13 @@ void Conductor::run(const Chore& chore) noexcept {
     if (!outcome_->stopping()) {
       switch (chore.phase) {
         case Phase::opening:
-          return job_->reserve();
+          return job_->prepare();
         case Phase::before:
           return stages_[chore.stage]->before(chore.number);
         case Phase::after:
           return stages_[chore.stage]->after(chore.number);
         case Phase::closing:
-          return job_->finish_files();
+          return job_->finish();
       }
     }
   } catch (...) {

@@ -1,5 +1,8 @@
 #include "storage/local/mapped_io.hpp"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include <cstring>
 #include <shared_mutex>
 
@@ -58,13 +61,17 @@ void copy_mapped(const Handle& file, std::span<const Extent> extents, std::byte*
 }
 
 Version version_of(const Handle& file, std::uint64_t changes_here) {
-  const struct stat status = file.status();
-  const auto nanoseconds = [](const timespec& time) {
-    return static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 +
-           static_cast<std::uint64_t>(time.tv_nsec);
+  // A network file system would otherwise answer from its cache, for up to a minute.
+  struct statx status = {};
+  if (statx(file.fd(), "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC,
+            STATX_SIZE | STATX_MTIME | STATX_CTIME, &status) != 0) {
+    base::fail_io(errno, "inspect", file.location());
+  }
+  const auto nanoseconds = [](const statx_timestamp& time) {
+    return static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec;
   };
-  return {static_cast<std::uint64_t>(status.st_size), nanoseconds(status.st_mtim), changes_here,
-          nanoseconds(status.st_ctim)};
+  return {status.stx_size, nanoseconds(status.stx_mtime), changes_here,
+          nanoseconds(status.stx_ctime)};
 }
 
 }  // namespace headrace::storage::local
