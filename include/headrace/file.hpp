@@ -20,7 +20,8 @@ class FileState;
 /// What a write to a file changes, and a new name or new permissions do not.
 struct FileStamp {
   std::uint64_t size = 0;
-  std::uint64_t modified = 0;  ///< In nanoseconds. 0 for a URL, whose every read checks its version.
+  std::uint64_t modified =
+      0;  ///< In nanoseconds. 0 for a URL, whose every read checks its version.
 
   friend bool operator==(const FileStamp&, const FileStamp&) = default;
 };
@@ -84,15 +85,18 @@ class HEADRACE_API File {
   void write_async(const void* base, const std::size_t* size, const off_t* file_offset,
                    const off_t* buffer_offset, ssize_t* bytes_done, CUstream_st* stream) const;
 
-  /// Waits for the transfers submitted so far, then makes what they wrote durable.
+  /// Waits for the transfers submitted so far, then makes what they wrote durable. Throws the
+  /// failure of a write, unless its future has thrown it.
   void sync() const;
   /// Waits for the transfers submitted so far, then cuts or extends the file.
   void truncate(std::uint64_t size) const;
 
-  /// Waits for transfers in flight and closes; closing again does nothing. Publishes an atomic
-  /// write, unless a write failed or was cancelled: then it discards it and throws.
+  /// Waits for transfers in flight and closes; closing again does nothing. Throws a write's failure
+  /// as `sync` does. Publishes an atomic write, unless a write failed or was cancelled: then it
+  /// discards it and throws.
   void close() const;
-  /// Closes like `close()`, but never publishes an atomic write.
+  /// Closes without publishing an atomic write or throwing a write's failure. It cancels reads, and
+  /// waits for the writes that are not atomic.
   void discard() const;
   bool closed() const noexcept;
 

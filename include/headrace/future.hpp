@@ -50,6 +50,10 @@ class HEADRACE_API Future {
   /// Of a temporary, a copy, which outlives it.
   Report report() const&& { return report(); }
 
+  /// Null unless the transfer has failed, other than by `cancel`, and neither `result` nor a file's
+  /// `sync` or `close` has thrown that yet. Never blocks.
+  std::exception_ptr unseen_failure() const;
+
   /// Stops the transfer as soon as it can, without waiting. Returns whether `result()` will throw
   /// Cancelled; false if the transfer had already finished or failed, or is in a stream.
   bool cancel() const;

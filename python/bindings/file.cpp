@@ -117,7 +117,8 @@ void bind_file(nb::module_& module) {
            "Queue a `write` on `stream`, whose later work may change `data` or read the range.")
       .def(
           "sync", [](const File& self) { blocking([&] { self.sync(); }); },
-          "Wait for the transfers submitted so far, then make what they wrote durable.")
+          "Wait for the transfers submitted so far, then make what they wrote durable.\n\n"
+          "Raises the failure of a write, unless its future has raised it.")
       .def(
           "truncate",
           [](const File& self, CountArg size) {
@@ -127,11 +128,12 @@ void bind_file(nb::module_& module) {
       .def(
           "close", [](const File& self) { blocking([&] { self.close(); }); },
           "Wait for transfers in flight, and close. Closing again does nothing.\n\n"
-          "Publishes an atomic write, unless a write failed or was cancelled: then it discards it\n"
-          "and raises.")
+          "Raises a write's failure as `sync` does. Publishes an atomic write, unless a write\n"
+          "failed or was cancelled: then it discards it and raises.")
       .def(
           "discard", [](const File& self) { blocking([&] { self.discard(); }); },
-          "Close, but never publish an atomic write. A `with` block that raises ends with this.")
+          "Close, but cancel reads and never publish an atomic write.\n\n"
+          "A `with` block that raises ends with this.")
       .def_prop_ro(
           "size", [](const File& self) { return blocking([&] { return self.size(); }); },
           "The size in bytes.")

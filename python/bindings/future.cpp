@@ -23,13 +23,10 @@ std::optional<Future::Seconds> to_timeout(nb::handle timeout) {
   return Future::Seconds(std::clamp(seconds, 0.0, decades));
 }
 
-/// Empty unless the finished transfer failed.
-std::string failure_of(const Future& future) {
-  const LeavePython released;
+/// Empty unless the finished transfer has failed, and nobody has been told.
+std::string unseen_failure_of(const Future& future) {
   try {
-    future.result();
-    return {};
-  } catch (const Cancelled&) {
+    if (const auto failure = future.unseen_failure()) std::rethrow_exception(failure);
     return {};
   } catch (const std::exception& error) {
     return error.what();
@@ -37,7 +34,7 @@ std::string failure_of(const Future& future) {
 }
 
 void warn_if_failed(const Future& future) {
-  const std::string failure = failure_of(future);
+  const std::string failure = unseen_failure_of(future);
   if (failure.empty()) return;
   if (const EnterPython python{}) {
     const nb::error_scope pending;
@@ -87,7 +84,7 @@ nb::str describe_future(nb::pointer_and_handle<WatchedFuture> self) {
 }  // namespace
 
 WatchedFuture::~WatchedFuture() {
-  if (!future_ || seen_) return;
+  if (!future_) return;
   try {
     if (future_->done()) {
       warn_if_failed(*future_);
@@ -99,18 +96,8 @@ WatchedFuture::~WatchedFuture() {
   }
 }
 
-std::uint64_t WatchedFuture::result(std::optional<Future::Seconds> timeout) {
-  try {
-    const std::uint64_t bytes =
-        blocking([&] { return timeout ? future_->result(*timeout) : future_->result(); });
-    seen_ = true;
-    return bytes;
-  } catch (const Timeout&) {
-    throw;
-  } catch (const Error&) {
-    seen_ = true;
-    throw;
-  }
+std::uint64_t WatchedFuture::result(std::optional<Future::Seconds> timeout) const {
+  return blocking([&] { return timeout ? future_->result(*timeout) : future_->result(); });
 }
 
 ReportView WatchedFuture::report() const {

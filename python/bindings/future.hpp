@@ -22,13 +22,12 @@ class WatchedFuture {
 
   const Future* operator->() const noexcept { return future_.get(); }
 
-  std::uint64_t result(std::optional<Future::Seconds> timeout);
+  std::uint64_t result(std::optional<Future::Seconds> timeout) const;
   ReportView report() const;
 
  private:
   std::shared_ptr<const Future> future_;
   std::optional<Stream> kept_;
-  bool seen_ = false;
 };
 
 /// Python's StreamFuture. The library's own would synchronise the stream when it is dropped.

@@ -570,6 +570,8 @@ class File:
     def sync(self) -> None:
         """
         Wait for the transfers submitted so far, then make what they wrote durable.
+
+        Raises the failure of a write, unless its future has raised it.
         """
 
     def truncate(self, size: SupportsIndex) -> None:
@@ -579,13 +581,15 @@ class File:
         """
         Wait for transfers in flight, and close. Closing again does nothing.
 
-        Publishes an atomic write, unless a write failed or was cancelled: then it discards it
-        and raises.
+        Raises a write's failure as `sync` does. Publishes an atomic write, unless a write
+        failed or was cancelled: then it discards it and raises.
         """
 
     def discard(self) -> None:
         """
-        Close, but never publish an atomic write. A `with` block that raises ends with this.
+        Close, but cancel reads and never publish an atomic write.
+
+        A `with` block that raises ends with this.
         """
 
     @property
@@ -1306,11 +1310,11 @@ class StoredArray:
         self,
         device: object,
         framework: str | None,
-        slices: object | None,
-        dtype: object,
+        slices: Any | None,
+        dtype: Any,
         transposed: bool,
     ) -> object: ...
-    def load_into(self, out: object, descr: str | None, slices: object | None) -> None: ...
+    def load_into(self, out: object, descr: str | None, slices: Any | None) -> None: ...
 
 def npy_save(
     location: str | bytes | os.PathLike[str] | os.PathLike[bytes] | File | Location,

@@ -19,11 +19,11 @@ void drain() {
   const auto members = everything->transfers.unfinished();
   lock.unlock();
   for (const auto& member : members) {
-    if (!member.writes) member.outcome->cancel();
+    if (member.only_reads) member.outcome->cancel();
   }
   // A read in a stream may feed a write behind it. Its threads serve it until the process is gone.
   for (const auto& member : members) {
-    if (member.writes || member.outcome->cancellable()) member.outcome->wait();
+    if (!member.only_reads || member.outcome->cancellable()) member.outcome->wait();
   }
 }
 
@@ -43,7 +43,7 @@ std::shared_ptr<Outcome> admit(Job& job, const std::function<void()>& look_at_gp
     job.enlist(outcome);
     base::drain_at_shutdown(drain);
     const std::lock_guard lock(everything->mutex);
-    everything->transfers.add(outcome, job.request().writes());
+    everything->transfers.add({.outcome = outcome, .only_reads = !job.request().writes()});
   } catch (...) {
     outcome->withdraw();
     throw;

@@ -142,6 +142,7 @@ void File::sync() const {
   const auto backend = detail::FileState::of(*this)->backend();
   state_->settle();
   backend->sync();
+  state_->throw_unseen_failure();
 }
 
 void File::truncate(std::uint64_t size) const {

@@ -68,10 +68,10 @@ std::shared_ptr<storage::Backend> FileState::backend() {
   return backend_;
 }
 
-std::shared_ptr<storage::Backend> FileState::enlist(std::shared_ptr<Outcome> outcome, bool writes) {
+std::shared_ptr<storage::Backend> FileState::enlist(engine::InFlight::Member transfer) {
   const std::lock_guard lock(local_->mutex);
   require_open();
-  local_->transfers.add(std::move(outcome), writes);
+  local_->transfers.add(std::move(transfer));
   return backend_;
 }
 
@@ -90,14 +90,28 @@ void FileState::settle_writes() {
   }
 }
 
+void FileState::throw_unseen_failure() {
+  std::unique_lock lock(local_->mutex);
+  const std::shared_ptr<Outcome> failed = local_->transfers.take_unseen_failure();
+  lock.unlock();
+  if (failed) std::rethrow_exception(failed->error());
+}
+
+// A write that is not atomic is meant to last. A read in a stream cannot be stopped, and keeps what
+// it needs of the file.
+void FileState::abandon_transfers() {
+  const auto members = unfinished();
+  for (const auto& [outcome, writes, only_reads] : members) {
+    if (only_reads || (writes && options.atomic)) outcome->cancel();
+  }
+  for (const auto& [outcome, writes, only_reads] : members) {
+    if (writes || (only_reads && outcome->cancellable())) outcome->wait();
+  }
+}
+
 void FileState::close(bool publish) {
   closed_ = true;
-  if (options.atomic && !publish) {
-    for (const auto& member : unfinished()) {
-      if (member.writes) member.outcome->cancel();
-    }
-  }
-  settle();  // If this is interrupted, another close takes up from here.
+  publish ? settle() : abandon_transfers();  // If interrupted, another close takes up from here.
 
   // Waiting for a store runs an interpreter's signal handlers, on this thread.
   if (local_->closer == std::this_thread::get_id()) {
@@ -109,14 +123,17 @@ void FileState::close(bool publish) {
   const std::unique_ptr<Local, decltype(forget)> at_end(&*local_, forget);
   std::unique_lock lock(local_->mutex);
   const std::shared_ptr<storage::Backend> backend = std::move(backend_);
-  const std::exception_ptr failure = local_->transfers.write_failure();
+  const std::shared_ptr<Outcome> broken = local_->transfers.broken_write();
   lock.unlock();
-  if (backend && (!publish || failure)) discard_upload(*backend);
+  if (backend && (!publish || broken)) discard_upload(*backend);
   if (!backend || !publish) return;
-  if (options.atomic && failure) {
-    base::fail_io(base::errno_of(failure), "publish", location,
-                  "it was discarded, as a write did not finish: " + base::describe(failure));
+  if (options.atomic && broken) {
+    broken->mark_seen();
+    base::fail_io(
+        base::errno_of(broken->error()), "publish", location,
+        "it was discarded, as a write did not finish: " + base::describe(broken->error()));
   }
+  throw_unseen_failure();
   backend->finish();
 }
 

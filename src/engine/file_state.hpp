@@ -39,10 +39,12 @@ class FileState {
   /// Throws if the file is closed.
   std::shared_ptr<storage::Backend> backend();
   /// The same, and makes `settle` and `close` wait for a transfer.
-  std::shared_ptr<storage::Backend> enlist(std::shared_ptr<Outcome> outcome, bool writes);
+  std::shared_ptr<storage::Backend> enlist(engine::InFlight::Member transfer);
   /// Waits for the transfers enlisted so far.
   void settle();
   void settle_writes();
+  /// Throws the failure of a write, unless someone has been thrown it.
+  void throw_unseen_failure();
   void close(bool publish);
 
   /// Keeps the whole file mapped and pinned until the last copy of the result is gone.
@@ -61,6 +63,7 @@ class FileState {
   };
 
   void require_open() const;
+  void abandon_transfers();
   std::vector<engine::InFlight::Member> unfinished();
 
   base::PerProcess<Local> local_;

@@ -47,7 +47,10 @@ std::uint64_t Future::result(Seconds timeout) const {
     base::fail<Timeout>("the transfer is still running after {} s, with {} of {} bytes moved",
                         timeout.count(), moved, total);
   }
-  if (outcome_->error()) std::rethrow_exception(outcome_->error());
+  if (outcome_->error()) {
+    outcome_->mark_seen();
+    std::rethrow_exception(outcome_->error());
+  }
   return outcome_->report().bytes;
 }
 
@@ -73,6 +76,10 @@ Progress Future::progress() const { return outcome().progress(); }
 const Report& Future::report() const& {
   wait();
   return outcome_->report();
+}
+
+std::exception_ptr Future::unseen_failure() const {
+  return outcome().failed_unseen() ? outcome_->error() : nullptr;
 }
 
 bool Future::cancel() const { return !done() && outcome_->cancel(); }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <exception>
 #include <memory>
 #include <vector>
 
@@ -14,12 +13,13 @@ class InFlight {
  public:
   struct Member {
     std::shared_ptr<Outcome> outcome;
-    bool writes;
+    bool writes = false;      ///< To the owner's file.
+    bool only_reads = false;  ///< It writes no other file either.
   };
 
-  void add(std::shared_ptr<Outcome> outcome, bool writes) {
+  void add(Member member) {
     if (members_.size() >= weed_at_) weed();
-    members_.push_back({std::move(outcome), writes});
+    members_.push_back(std::move(member));
   }
 
   std::vector<Member> unfinished() {
@@ -27,25 +27,41 @@ class InFlight {
     return members_;
   }
 
-  /// Of the first write that was seen to have failed or been cancelled.
-  std::exception_ptr write_failure() {
+  /// The first write that was found to have failed or been cancelled, if any.
+  std::shared_ptr<Outcome> broken_write() {
     weed();
-    return write_failure_;
+    return broken_write_;
+  }
+
+  /// The first write whose failure nobody has seen, if any. They all count as seen from now on.
+  std::shared_ptr<Outcome> take_unseen_failure() {
+    weed();
+    std::shared_ptr<Outcome> first;
+    for (const auto& outcome : std::exchange(unseen_, {})) {
+      if (!first && outcome->failed_unseen()) first = outcome;
+      outcome->mark_seen();
+    }
+    return first;
   }
 
  private:
   void weed() {
     std::erase_if(members_, [this](const Member& member) {
       if (!member.outcome->done()) return false;
-      if (member.writes && !write_failure_) write_failure_ = member.outcome->error();
+      if (member.writes && member.outcome->error()) {
+        if (!broken_write_) broken_write_ = member.outcome;
+        unseen_.push_back(member.outcome);
+      }
       return true;
     });
-    weed_at_ = 2 * members_.size();
+    std::erase_if(unseen_, [](const auto& outcome) { return !outcome->failed_unseen(); });
+    weed_at_ = 2 * members_.size() + unseen_.size();
   }
 
   std::vector<Member> members_;
   std::size_t weed_at_ = 0;
-  std::exception_ptr write_failure_;
+  std::shared_ptr<Outcome> broken_write_;
+  std::vector<std::shared_ptr<Outcome>> unseen_;
 };
 
 }  // namespace headrace::engine

@@ -89,9 +89,10 @@ Job::Job(Request request, bool allow_short, bool in_stream)
 
 void Job::enlist(const std::shared_ptr<Outcome>& outcome) {
   outcome_ = outcome;
+  const bool only_reads = !request_.writes();
   for (std::size_t i = 0; i < files_.size(); ++i) {
     Target& target = request_.targets[i];
-    if (target.file) files_[i] = target.file->enlist(outcome, target.writes);
+    if (target.file) files_[i] = target.file->enlist({outcome, target.writes, only_reads});
     if (target.remote) files_[i] = remote_for(target);
     if (!target.memory) continue;
     keep(*target.memory);

@@ -124,6 +124,7 @@ void Outcome::fail(std::exception_ptr error) {
 }
 
 void Outcome::fail_with(const std::exception_ptr& thrown) {
+  mark_seen();
   try {
     std::rethrow_exception(thrown);
   } catch (const Error&) {

@@ -75,6 +75,10 @@ class detail::Outcome : public std::enable_shared_from_this<Outcome> {
   bool borrows() const noexcept { return borrows_; }
   bool inherited() const noexcept { return !birthplace_.is_this_process(); }
 
+  /// Whether it has ended in a failure, other than a cancellation, that nobody has been thrown.
+  bool failed_unseen() const noexcept { return done() && error_ && !cancelled_ && !seen_; }
+  void mark_seen() noexcept { seen_ = true; }
+
   /// Once done.
   const std::exception_ptr& error() const noexcept { return error_; }
   const Report& report() const noexcept { return report_; }
@@ -100,6 +104,7 @@ class detail::Outcome : public std::enable_shared_from_this<Outcome> {
   base::Counter staged_bytes_ = 0;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> done_ = false;
+  std::atomic<bool> seen_ = false;
 
   std::mutex mutex_;
   std::condition_variable finished_;
