@@ -1,0 +1,54 @@
+#include "formats/impostors.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace headrace::formats {
+namespace {
+
+using Signature = std::pair<std::string_view, std::string_view>;
+
+constexpr std::string_view a_pickle = "a pickle, and unpickling can run any code";
+constexpr auto binary_signatures = std::to_array<Signature>({
+    {"PK\x03\x04", "a ZIP archive, such as an .npz file or what torch.save writes"},
+    {"PK\x05\x06", "a ZIP archive, such as an .npz file, with nothing in it"},
+    {"\x80\x02", a_pickle},
+    {"\x80\x03", a_pickle},
+    {"\x80\x04", a_pickle},
+    {"\x80\x05", a_pickle},
+    {"\x1f\x8b", "compressed with gzip; unpack it first"},
+    {"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first"},
+    {"\x89HDF", "an HDF5 file"},
+    {"\x93NUMPY", "a .npy file"},
+    {"GGUF", "a GGUF file"},
+    {"ARROW1", "an Arrow IPC file"},
+    {"FEA1", "a Feather v1 file, and only v2 is Arrow IPC"},
+    {"PAR1", "a Parquet file"},
+});
+
+constexpr auto text_signatures = std::to_array<Signature>({
+    {"version https://git-lfs", "a Git LFS pointer; fetch the file itself with `git lfs pull`"},
+    {"<", "an HTML or XML page, such as a server sends for a sign-in, a preview or an error"},
+    {"{", "JSON"},
+});
+
+}  // namespace
+
+std::optional<std::string_view> impostor(std::string_view first_bytes) {
+  for (const auto& [signature, what] : binary_signatures) {
+    if (first_bytes.starts_with(signature)) return what;
+  }
+  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+  std::string_view text = first_bytes;
+  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
+  text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+  // A length that happens to begin with such a letter goes on with zeros.
+  if (text.substr(0, 8).find('\0') != std::string_view::npos) return {};
+  for (const auto& [signature, what] : text_signatures) {
+    if (text.starts_with(signature)) return what;
+  }
+  return {};
+}
+
+}  // namespace headrace::formats
