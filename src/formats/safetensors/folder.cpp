@@ -13,22 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t tag_length = 12;
-
-/// Removes and returns what follows the last hyphen.
-std::string_view pop_word(std::string_view& name) {
-  const std::size_t hyphen = name.rfind('-');
-  if (hyphen == std::string_view::npos) return {};
-  const std::string_view word = name.substr(hyphen + 1);
-  name = name.substr(0, hyphen);
-  return word;
-}
-
-bool read_number(std::string_view word, std::size_t& number) {
-  const auto [end, error] = std::from_chars(word.begin(), word.end(), number);
-  return error == std::errc() && end == word.end();
-}
-
 /// Without an index, a download or a first save that was cut short shows only in the names.
 void require_whole_sets(const Location& folder, const std::vector<std::string>& files) {
   std::map<std::pair<std::string, std::size_t>, std::size_t> sets;
@@ -103,34 +87,6 @@ File find_remote(const Location& location) {
 }
 
 }  // namespace
-
-std::optional<ShardName> ShardName::parse(std::string_view name) {
-  if (!name.ends_with(file_suffix)) return {};
-  name.remove_suffix(file_suffix.size());
-  ShardName shard;
-  std::string_view word = pop_word(name);
-  if (word.size() == tag_length &&
-      word.find_first_not_of("0123456789abcdef") == std::string_view::npos) {
-    shard.tag = word;
-    word = pop_word(name);
-  }
-  if (!read_number(word, shard.count) || pop_word(name) != "of" ||
-      !read_number(pop_word(name), shard.number)) {
-    return {};
-  }
-  shard.stem = name;
-  return shard;
-}
-
-std::string ShardName::fresh_tag() {
-  std::random_device random;
-  return base::format("{:08x}{:08x}", random(), random()).substr(0, tag_length);
-}
-
-std::string ShardName::text() const {
-  return base::format("{}-{:05}-of-{:05}{}{}{}", stem, number, count, tag.empty() ? "" : "-", tag,
-                      file_suffix);
-}
 
 bool is_folder(const Location& location) {
   if (location.file() != nullptr) return false;

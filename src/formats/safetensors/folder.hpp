@@ -7,28 +7,14 @@
 #include <vector>
 
 #include "formats/safetensors/index.hpp"
+#include "formats/safetensors/shard_name.hpp"
 #include "headrace/location.hpp"
 
 // The files of a model folder, and their names.
 namespace headrace::safetensors {
 
-inline constexpr std::string_view file_suffix = ".safetensors";
-inline constexpr std::string_view index_suffix = ".safetensors.index.json";
 inline constexpr std::string_view usual_file = "model.safetensors";
 inline constexpr std::string_view usual_index = "model.safetensors.index.json";
-
-/// "STEM-00001-of-00003.safetensors", with "-TAG" before the suffix if there is one. A save tags
-/// its shards when they must not be taken for others, and such shards count only through an index.
-struct ShardName {
-  std::string stem;
-  std::size_t number = 0;
-  std::size_t count = 0;
-  std::string tag = {};
-
-  static std::optional<ShardName> parse(std::string_view name);
-  static std::string fresh_tag();
-  std::string text() const;
-};
 
 /// A local folder, a bucket or a host by itself, or any name that ends in a slash.
 bool is_folder(const Location& location);
