@@ -29,7 +29,8 @@ void drain() {
 
 }  // namespace
 
-std::shared_ptr<Outcome> admit(Job& job, const std::function<void()>& look_at_gpu) {
+std::shared_ptr<Outcome> admit(Job& job, const std::function<void()>& look_at_gpu,
+                               std::weak_ptr<Transfer> transfer) {
   std::exception_ptr failure;
   try {
     look_at_gpu();
@@ -41,6 +42,7 @@ std::shared_ptr<Outcome> admit(Job& job, const std::function<void()>& look_at_gp
   auto outcome = std::make_shared<Outcome>(job.request().bytes(), /*cancellable=*/!job.in_stream());
   try {
     job.enlist(outcome);
+    outcome->hold(Position::take(job.request(), std::move(transfer)));
     base::drain_at_shutdown(drain);
     const std::lock_guard lock(everything->mutex);
     everything->transfers.add({.outcome = outcome, .only_reads = !job.request().writes()});

@@ -12,7 +12,8 @@ namespace headrace::engine {
 ///
 /// `look_at_gpu` runs first. If it finds a wrong argument, that leaves no trace either. If CUDA
 /// fails it, the transfer is admitted as failed, so that an atomic file knows of the write that it
-/// lacks.
-std::shared_ptr<Outcome> admit(Job& job, const std::function<void()>& look_at_gpu);
+/// lacks. `transfer` is what drives the job, unless that goes into a stream.
+std::shared_ptr<Outcome> admit(Job& job, const std::function<void()>& look_at_gpu,
+                               std::weak_ptr<Transfer> transfer = {});
 
 }  // namespace headrace::engine

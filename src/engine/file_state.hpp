@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/fork.hpp"
+#include "engine/file_order/position.hpp"
 #include "engine/in_flight.hpp"
 #include "engine/window.hpp"
 #include "headrace/file.hpp"
@@ -40,6 +41,9 @@ class FileState {
   std::shared_ptr<storage::Backend> backend();
   /// The same, and makes `settle` and `close` wait for a transfer.
   std::shared_ptr<storage::Backend> enlist(engine::InFlight::Member transfer);
+  /// Whether its transfers can get in each other's way. An upload takes each byte only once.
+  bool has_order() const noexcept { return has_order_; }
+  std::shared_ptr<engine::FileOrder> order() { return local_->order; }
   /// Waits for the transfers enlisted so far.
   void settle();
   void settle_writes();
@@ -56,6 +60,7 @@ class FileState {
   struct Local {
     std::mutex mutex;
     engine::InFlight transfers;
+    const std::shared_ptr<engine::FileOrder> order = std::make_shared<engine::FileOrder>();
     std::shared_ptr<engine::LastingWindow> window;
     std::weak_ptr<const void> registration;
     std::mutex closing;  // A second close returns only once the first has published.
@@ -68,6 +73,7 @@ class FileState {
 
   base::PerProcess<Local> local_;
   std::shared_ptr<storage::Backend> backend_;  // Guarded by the local mutex.
+  const bool has_order_ = options.mode != Mode::read && backend_->remote() == nullptr;
   std::atomic<bool> closed_ = false;
 };
 

@@ -13,8 +13,6 @@
 #include "engine/overlap.hpp"
 #include "engine/remote/claims.hpp"
 #include "engine/sort.hpp"
-#include "memory/staging_pool.hpp"
-#include "memory/stream_staging.hpp"
 #include "storage/remote/remote.hpp"
 
 namespace headrace::engine {
@@ -83,8 +81,6 @@ Job::Job(Request request, bool allow_short, bool in_stream)
   if (!contexts_.empty()) cuda::driver();  // Spans may have been made before a fork.
   refuse_overlap_in_memory(request_);
   refuse_overlap_in_files(request_);
-  memory::StagingPool::instance().set_budget(resources_.staging_bytes);
-  memory::set_stream_budget(resources_.staging_bytes);
 }
 
 void Job::enlist(const std::shared_ptr<Outcome>& outcome) {
@@ -94,6 +90,7 @@ void Job::enlist(const std::shared_ptr<Outcome>& outcome) {
     Target& target = request_.targets[i];
     if (target.file) files_[i] = target.file->enlist({outcome, target.writes, only_reads});
     if (target.remote) files_[i] = remote_for(target);
+    if (!connections_ && files_[i] && files_[i]->remote() != nullptr) connections_.emplace();
     if (!target.memory) continue;
     keep(*target.memory);
     files_[i] = copy_backend(*target.memory);
@@ -142,6 +139,9 @@ void Job::clamp() {
     if (!files_[i] || !request_.targets[i].reads) continue;
     // In this order, as a write that ends in between is then counted by the size.
     if (in_stream_) sizes[i] = QueuedWrite::furthest_end(files_[i]->identity());
+    if (Position* const position = outcome_->position()) {
+      sizes[i] = std::max(sizes[i], position->furthest_write(i));
+    }
     sizes[i] = std::max(sizes[i], files_[i]->size());
   }
   for (const Entry& entry : request_.entries) {
@@ -215,6 +215,7 @@ void Job::plan() {
     }
   }
   make_tasks(/*with_remote=*/in_stream_);
+  planned_ = true;
 }
 
 void Job::make_tasks(bool with_remote) {
@@ -241,7 +242,14 @@ const char* Job::obstacle_to_stream() const {
   return nullptr;
 }
 
-void Job::leave_stream() { make_tasks(/*with_remote=*/false); }
+void Job::enter_stream(std::size_t tasks_done) {
+  in_stream_ = !planned_;
+  tasks_.erase(tasks_.begin(), tasks_.begin() + static_cast<std::ptrdiff_t>(tasks_done));
+}
+
+void Job::leave_stream() {
+  if (in_stream_) make_tasks(/*with_remote=*/false);
+}
 
 bool Job::is_remote(const Task& task) const {
   return !std::all_of(task.parts.begin(), task.parts.end(),

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "engine/budgets.hpp"
 #include "engine/outcome.hpp"
 #include "engine/planner.hpp"
 #include "engine/queued_write.hpp"
@@ -36,6 +37,9 @@ class Job {
   void plan();
   /// Why its remote runs cannot be served as tasks in a stream; null if they can.
   const char* obstacle_to_stream() const;
+  /// For a job that began on the workers, and is going into a stream. If it is planned, the workers
+  /// have done its first `tasks_done` tasks.
+  void enter_stream(std::size_t tasks_done);
   /// Plans again, for a job in a stream that is going to run on the workers after all.
   void leave_stream();
   /// Sees to it that destroying the job never calls cuFile.
@@ -51,6 +55,7 @@ class Job {
   /// Whether `finish` can fail.
   bool needs_finishing() const { return request_.writes() || !guards_.empty(); }
 
+  bool planned() const noexcept { return planned_; }
   bool in_stream() const noexcept { return in_stream_; }
   const Request& request() const noexcept { return request_; }
   const Resources& resources() const noexcept { return resources_; }
@@ -67,6 +72,8 @@ class Job {
   storage::Remote* named_remote(std::size_t target) const;
   bool names_remote() const;
   unsigned workers() const noexcept { return workers_; }
+  /// The most requests that it may have in flight. For a job with a remote file.
+  unsigned connections() const noexcept { return connections_ ? connections_->connections() : 1; }
   Outcome& outcome() const noexcept { return *outcome_; }
   /// For a task whose place is not the host.
   Context context_of(const Task& task) const { return contexts_[task.place - 1]; }
@@ -81,7 +88,10 @@ class Job {
   Request request_;
   bool allow_short_;
   bool in_stream_;
+  bool planned_ = false;
   Resources resources_;
+  StagingBudget staging_{resources_.staging_bytes};
+  std::optional<ConnectionBudget> connections_;
   std::vector<Context> contexts_;
   std::shared_ptr<Outcome> outcome_;
   std::vector<std::shared_ptr<storage::Backend>> files_;  // One for each target.

@@ -80,6 +80,12 @@ void Outcome::leave_out_of_counts() {
   recorders_.clear();
 }
 
+void Outcome::hold(std::shared_ptr<engine::Position> position) {
+  if (!position) return;
+  const std::lock_guard lock(mutex_);  // Its files can cancel it already.
+  position_ = std::move(position);
+}
+
 engine::Owners& Outcome::owners() {
   if (!owners_) owners_ = std::make_shared<engine::Owners>();
   return *owners_;
@@ -124,7 +130,6 @@ void Outcome::fail(std::exception_ptr error) {
 }
 
 void Outcome::fail_with(const std::exception_ptr& thrown) {
-  mark_seen();
   try {
     std::rethrow_exception(thrown);
   } catch (const Error&) {
@@ -140,13 +145,15 @@ ssize_t Outcome::bytes_or_errno(std::uint64_t bytes) {
 }
 
 bool Outcome::cancel() {
-  const std::lock_guard lock(mutex_);
-  if (cancellable_ && !settled_ && !stopping_) {
-    error_ = std::make_exception_ptr(Cancelled("the transfer was cancelled"));
-    cancelled_ = true;
-    stopping_ = true;
-  }
-  return cancelled_;
+  std::unique_lock lock(mutex_);
+  if (!cancellable_ || settled_ || stopping_) return cancelled_;
+  error_ = std::make_exception_ptr(Cancelled("the transfer was cancelled"));
+  cancelled_ = true;
+  stopping_ = true;
+  engine::Position* const position = position_.get();
+  lock.unlock();
+  if (position != nullptr) position->stop_waiting();
+  return true;
 }
 
 void Outcome::complete(const engine::Request& request, const std::function<void()>& release) {
@@ -194,7 +201,7 @@ void Outcome::publish() {
   trace_.end();
   if (owners_) base::post(base::Runner::reaper, [owners = owners_] { owners->drop_all(); });
   // Posted before anyone can see the end, so that a shutdown which waited for it runs them too.
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   for (Callback& callback : callbacks_) {
     base::post(base::Runner::callbacks, [self = shared_from_this(), call = std::move(callback)] {
       self->wait();
@@ -205,6 +212,9 @@ void Outcome::publish() {
   settled_ = true;
   done_.store(true, std::memory_order_release);
   finished_.notify_all();
+  lock.unlock();
+  // Last, so that whoever sees a later transfer done finds this one done too.
+  if (position_) position_->leave();
 }
 
 bool Outcome::wait(base::Clock::time_point deadline) {

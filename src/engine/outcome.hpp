@@ -12,6 +12,7 @@
 #include "base/fork.hpp"
 #include "base/trace.hpp"
 #include "base/wait.hpp"
+#include "engine/file_order/position.hpp"
 #include "engine/owners.hpp"
 #include "engine/request.hpp"
 #include "headrace/future.hpp"
@@ -41,6 +42,10 @@ class detail::Outcome : public std::enable_shared_from_this<Outcome> {
   /// For a copy, which takes no route and is not a transfer to counters and recordings. Before any
   /// work starts.
   void leave_out_of_counts();
+  /// It leaves its position when it is done. Before any work starts.
+  void hold(std::shared_ptr<engine::Position> position);
+  /// Null if the transfer has none. Only for the thread that drives it.
+  engine::Position* position() const noexcept { return position_.get(); }
   /// Adds a reason to the report, unless it has it.
   void explain(const std::string& reason);
   void note(cufile::Path path);
@@ -97,6 +102,7 @@ class detail::Outcome : public std::enable_shared_from_this<Outcome> {
   base::Trace trace_;
   std::vector<std::shared_ptr<Recorder>> recorders_;
   std::shared_ptr<engine::Owners> owners_;
+  std::shared_ptr<engine::Position> position_;
   bool borrows_ = false;
   bool counted_ = true;
 

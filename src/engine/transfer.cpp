@@ -1,7 +1,6 @@
 #include "engine/transfer.hpp"
 
 #include "base/logging.hpp"
-#include "cuda/gate.hpp"
 #include "engine/admission.hpp"
 #include "engine/movers/mover.hpp"
 #include "engine/remote/traffic.hpp"
@@ -16,17 +15,22 @@ namespace {
 constexpr std::uint64_t most_bytes_for_caller = 512 * KiB;
 constexpr std::size_t most_brief_tasks = 8;
 
-/// Takes a job through its steps: the gate, opening, planning, moving. No step waits for another:
-/// whichever thread ends one begins the next.
+}  // namespace
+
+/// Takes a job through its steps: the gate, its position, opening, planning, moving. No step waits
+/// for another: whichever thread ends one begins the next.
 class Transfer : public std::enable_shared_from_this<Transfer> {
  public:
-  Transfer(Request request, const After& after, bool allow_short)
-      : job_(std::make_unique<Job>(std::move(request), allow_short, /*in_stream=*/false)),
-        outcome_(admit(*job_, [&] { gate_ = cuda::Gate(after, job_->contexts()); })) {}
-  explicit Transfer(std::unique_ptr<Job> planned)
-      : job_(std::move(planned)), outcome_(job_->outcome().shared_from_this()) {}
+  static std::shared_ptr<Transfer> admitted(Request request, const After& after, bool allow_short) {
+    auto job = std::make_unique<Job>(std::move(request), allow_short, /*in_stream=*/false);
+    auto self = std::make_shared<Transfer>(std::move(job));
+    self->adopt(
+        admit(*self->job_, [&] { self->gate_ = cuda::Gate(after, self->job_->contexts()); }, self));
+    return self;
+  }
 
-  void start_planned() noexcept { step(&Transfer::move_planned); }
+  explicit Transfer(std::unique_ptr<Job> job)
+      : job_(std::move(job)), pool_size_(job_->resources().pool_size()) {}
 
   const std::shared_ptr<Outcome>& outcome() const noexcept { return outcome_; }
 
@@ -38,55 +42,141 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     step(&Transfer::pass_gate_here);
   }
 
+  void start_planned() noexcept {
+    adopt(job_->outcome().shared_from_this());
+    const bool is_empty = job_->tasks().empty() && job_->remote_runs().empty();
+    step(is_empty ? &Transfer::move_planned : &Transfer::await_position);
+  }
+
+  Remainder give_up() {
+    std::unique_lock lock(mutex_);
+    if (state_ != State::waiting && state_ != State::moving) return {};
+    if (job_->contexts().size() > 1) return {};  // A stream serves one.
+    std::size_t tasks_done = 0;
+    if (state_ == State::moving) {
+      const std::shared_ptr<Sweep> sweep = moving_.lock();
+      if (!sweep) return {};
+      if (job_->contexts().empty() && std::ranges::all_of(job_->tasks(), is_in_place)) {
+        Workers::for_streams().post(sweep, job_->workers(), /*brief=*/false, pool_size_);
+        position_->note_in_stream();
+        return {};
+      }
+      state_ = State::halting;
+      lock.unlock();
+      tasks_done = sweep->cut_short();
+      lock.lock();
+      halted_.wait(lock, [this] { return state_ != State::halting; });
+    }
+    state_ = State::taken;
+    job_->enter_stream(tasks_done);
+    return {std::move(job_), std::move(gate_)};
+  }
+
  private:
   using Step = void (Transfer::*)();
 
+  /// Only a transfer with a position can be taken, so the others keep no state.
+  enum class State : std::uint8_t {
+    busy,     ///< In a step, or between two that follow at once.
+    waiting,  ///< For its gate, its position or a first worker. It has touched no file.
+    moving,   ///< Its tasks are being handed out by `moving_`.
+    halting,  ///< Someone waits for the tasks under way, to take the rest.
+    taken,
+  };
+
+  static bool is_in_place(const Task& task) { return task.way == Way::in_place; }
+
+  void adopt(std::shared_ptr<Outcome> outcome) noexcept {
+    outcome_ = std::move(outcome);
+    position_ = outcome_->position();
+  }
+
+  void enter(State state) {
+    if (position_ == nullptr) return;
+    const std::lock_guard lock(mutex_);
+    state_ = state;
+  }
+
+  /// Returns whether the job is still this object's to drive.
+  bool resume() noexcept {
+    if (position_ == nullptr) return true;
+    const std::lock_guard lock(mutex_);
+    if (state_ == State::halting || state_ == State::taken) {
+      state_ = State::taken;
+      halted_.notify_all();
+      return false;
+    }
+    state_ = State::busy;
+    return true;
+  }
+
   /// A step either hands the transfer on or throws; never both.
   void step(Step next) noexcept {
+    if (!resume()) return;
     try {
       if (!outcome_->stopping()) return (this->*next)();
     } catch (...) {
       outcome_->fail(std::current_exception());
     }
-    complete();
+    if (resume()) complete();
   }
 
   Then then(Step next) {
     return [self = shared_from_this(), next] { self->step(next); };
   }
 
-  /// The same after remote work, whose threads must not be held up by a step.
+  /// The same for a thread that must not be held up by a step.
   Then then_on_worker(Step next) {
     return [self = shared_from_this(), next] {
       try {
-        self->post(1, 1, [](Sweep::Cursor& cursor) { cursor.next(); }, self->then(next));
+        self->post(
+            self->sweep(1, [](Sweep::Cursor& cursor) { cursor.next(); }, self->then(next)), 1, 1);
       } catch (...) {
         self->outcome_->fail(std::current_exception());
-        self->complete();
+        if (self->resume()) self->complete();
       }
     };
   }
 
   void pass_gate_here() {
-    if (!base::spin_until([this] { return gate_.open(); })) return pass_gate();
+    const auto may_start = [this] {
+      return gate_.open() && (position_ == nullptr || position_->due());
+    };
+    if (!base::spin_until(may_start)) return pass_gate();
     job_->clamp();
     job_->plan();
     move(/*on_caller=*/true);
   }
 
   void pass_gate() {
-    if (gate_.was_open()) return open_files();
+    if (gate_.was_open()) return await_position();
+    enter(State::waiting);
     watch([self = shared_from_this()] { return self->look_at_gate(); });
   }
 
   Sight look_at_gate() noexcept {
     try {
+      const std::lock_guard lock(mutex_);
+      if (state_ == State::taken) return Sight::end;
       if (!outcome_->stopping() && !gate_.open()) return Sight::nothing_new;
     } catch (...) {
       outcome_->fail(std::current_exception());
     }
-    step(&Transfer::open_files);
+    step(&Transfer::await_position);
     return Sight::end;
+  }
+
+  void await_position() {
+    if (position_ == nullptr) return job_->planned() ? move_planned() : open_files();
+    const Then wake = then_on_worker(&Transfer::begin_when_due);
+    enter(State::waiting);
+    // A cancellation may have come before there was a position to tell.
+    if (outcome_->stopping() || !position_->call_when_due(wake)) wake();
+  }
+
+  void begin_when_due() {
+    if (job_->planned()) return move_planned();
+    job_->names_remote() || !job_->unopened().empty() ? open_files() : create_files();
   }
 
   void open_files() {
@@ -112,7 +202,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
         if (!all.empty()) job->open(all[*number], create);
       }
     };
-    post(count, job_->resources().widest(), open, then(next));
+    post(sweep(count, open, then(next)), count, job_->resources().widest());
   }
 
   void plan() {
@@ -134,23 +224,41 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
       const auto start = [this, count, visit](std::size_t half, const Done& done) {
         const Then ended = [done] { done(nullptr); };
         if (half == 0) return move_remote(*job_, ended);
-        count == 0 ? ended() : post(count, job_->workers(), visit, ended);
+        count == 0 ? ended() : post(sweep(count, visit, ended), count, job_->workers());
       };
       fan_out(2, 2, *outcome_, start, then_on_worker(&Transfer::finish));
     } else if (count == 0) {
       finish();
-    } else if (on_caller ? outcome_->progress().total <= most_bytes_for_caller : count == 1) {
-      Sweep(count, outcome_, visit, [this] { step(&Transfer::finish); }).run_here();
     } else {
-      post(count, job_->workers(), visit, then(&Transfer::finish));
+      const bool here =
+          on_caller ? outcome_->progress().total <= most_bytes_for_caller : count == 1;
+      if (here && position_ == nullptr) {
+        return Sweep(count, outcome_, visit, [this] { step(&Transfer::finish); }).run_here();
+      }
+      share_out(sweep(count, visit, then(&Transfer::finish)), count, here);
     }
   }
 
-  void post(std::size_t count, unsigned workers, std::function<void(Sweep::Cursor&)> visit,
-            Then after) {
-    const auto sweep = std::make_shared<Sweep>(count, outcome_, std::move(visit), std::move(after));
-    Workers::instance().post(sweep, static_cast<unsigned>(std::min<std::size_t>(count, workers)),
-                             count <= most_brief_tasks, job_->resources().pool_size());
+  /// Once the state is `moving`, only the sweep may end the transfer, so this must not throw then.
+  void share_out(const std::shared_ptr<Sweep>& tasks, std::size_t count, bool here) {
+    const unsigned workers = job_->workers();
+    if (position_ != nullptr) {
+      if (!here) Workers::instance().require_one();
+      job_->leave_cufile_to_reaper();
+      moving_ = tasks;
+      enter(State::moving);
+    }
+    here ? tasks->run_here() : post(tasks, count, workers);
+  }
+
+  std::shared_ptr<Sweep> sweep(std::size_t count, std::function<void(Sweep::Cursor&)> visit,
+                               Then after) const {
+    return std::make_shared<Sweep>(count, outcome_, std::move(visit), std::move(after));
+  }
+
+  void post(const std::shared_ptr<Sweep>& work, std::size_t count, unsigned workers) const {
+    Workers::instance().post(work, static_cast<unsigned>(std::min<std::size_t>(count, workers)),
+                             count <= most_brief_tasks, pool_size_);
   }
 
   void finish() {
@@ -169,14 +277,19 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
 
   std::unique_ptr<Job> job_;
   cuda::Gate gate_;
-  const std::shared_ptr<Outcome> outcome_;
+  const unsigned pool_size_;
+  std::shared_ptr<Outcome> outcome_;
+  Position* position_ = nullptr;  // The outcome's.
   bool ended_remote_ = false;
+
+  std::mutex mutex_;  // Held while the gate calls CUDA.
+  std::condition_variable halted_;
+  State state_ = State::busy;
+  std::weak_ptr<Sweep> moving_;
 };
 
-}  // namespace
-
 Future submit(Request request, const After& after, bool allow_short) {
-  const auto transfer = std::make_shared<Transfer>(std::move(request), after, allow_short);
+  const auto transfer = Transfer::admitted(std::move(request), after, allow_short);
   transfer->start();
   return transfer->outcome()->future();
 }
@@ -185,8 +298,10 @@ void move_planned(std::unique_ptr<Job> job) {
   std::make_shared<Transfer>(std::move(job))->start_planned();
 }
 
+Remainder take_from_workers(Transfer& transfer) { return transfer.give_up(); }
+
 std::uint64_t run(Request request, const After& after) {
-  const auto transfer = std::make_shared<Transfer>(std::move(request), after, /*allow_short=*/true);
+  const auto transfer = Transfer::admitted(std::move(request), after, /*allow_short=*/true);
   transfer->start_here();
   const Future future = transfer->outcome()->future();
   try {

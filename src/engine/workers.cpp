@@ -20,16 +20,16 @@ Workers& Workers::for_streams() {
 void Workers::post(const std::shared_ptr<Work>& work, unsigned tickets, bool brief,
                    unsigned pool_size) {
   std::unique_lock lock(mutex_);
-  const bool widened = pool_size > pool_size_;
-  pool_size_ = pool_size;
+  const bool widened = pool_size_.value() != 0 && pool_size > pool_size_.value();
+  const std::uint64_t most = std::max<std::uint64_t>(pool_size, pool_size_.value());
   try {
-    while (threads_ < std::min<std::size_t>(pool_size_, running_ + queued() + tickets))
-      add_thread();
+    while (threads_ < std::min<std::uint64_t>(most, running_ + queued() + tickets)) add_thread();
   } catch (const OutOfMemory&) {
     if (threads_ == 0) throw;
   }
   auto& queue = queues_[brief ? 1 : 0];
-  queue.insert(queue.end(), tickets, work);
+  queue.insert(queue.end(), tickets, {work, pool_size});
+  pool_size_.add(pool_size, tickets);
   note_backlog();
   const bool everyone = widened || tickets >= threads_ - running_;
   lock.unlock();
@@ -54,28 +54,32 @@ void Workers::add_thread() {
 void Workers::serve() {
   std::unique_lock lock(mutex_);
   for (;;) {
-    posted_.wait(lock, [this] { return queued() != 0 && running_ < pool_size_; });
+    posted_.wait(lock, [this] { return queued() != 0 && running_ < pool_size_.value(); });
     // Brief work goes first, but only every other time, so that a flood of it starves nothing.
     const bool brief = !queues_[1].empty() && (queues_[0].empty() || !last_was_brief_);
     last_was_brief_ = brief;
     auto& queue = queues_[brief ? 1 : 0];
-    std::shared_ptr<Work> work = std::move(queue.front());
+    Ticket ticket = std::move(queue.front());
     queue.pop_front();
     ++running_;
     note_backlog();
 
     lock.unlock();
-    if (!work->take_turn(Turn(*this, brief))) work.reset();
+    if (!ticket.work->take_turn(Turn(*this, brief))) ticket.work.reset();
     lock.lock();
 
     --running_;
-    if (work) queue.push_back(std::move(work));
+    if (ticket.work) {
+      queue.push_back(std::move(ticket));
+    } else {
+      pool_size_.remove(ticket.pool_size);
+    }
     note_backlog();
   }
 }
 
 void Workers::note_backlog() {
-  const bool full = running_ >= std::min(pool_size_, threads_);
+  const bool full = running_ >= std::min<std::uint64_t>(pool_size_.value(), threads_);
   for (std::size_t i = 0; i < queues_.size(); ++i) backlog_[i] = full && !queues_[i].empty();
 }
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 
+#include "base/highest.hpp"
 #include "base/wait.hpp"
 
 namespace headrace::engine {
@@ -36,7 +37,8 @@ class Workers {
   /// that waits for one of those very streams.
   static Workers& for_streams();
 
-  /// `pool_size` is the most workers that may run from now on. Throws if there can be none.
+  /// As many workers run at once as the highest `pool_size` of the tickets that are queued or being
+  /// served. Throws if there can be none.
   void post(const std::shared_ptr<Work>& work, unsigned tickets, bool brief, unsigned pool_size);
 
   /// Starts a worker unless there is one, so that `post` will not throw for want of any.
@@ -45,6 +47,11 @@ class Workers {
  private:
   friend Turn;
 
+  struct Ticket {
+    std::shared_ptr<Work> work;
+    unsigned pool_size = 0;
+  };
+
   void add_thread();
   [[noreturn]] void serve();
   std::size_t queued() const { return queues_[0].size() + queues_[1].size(); }
@@ -52,8 +59,8 @@ class Workers {
 
   std::mutex mutex_;
   std::condition_variable posted_;
-  std::array<std::deque<std::shared_ptr<Work>>, 2> queues_;  // Long work, then brief.
-  unsigned pool_size_ = 0;
+  std::array<std::deque<Ticket>, 2> queues_;  // Long work, then brief.
+  base::Highest pool_size_;
   unsigned threads_ = 0;
   unsigned running_ = 0;
   bool last_was_brief_ = false;

@@ -55,6 +55,7 @@ void Conductor::start(const Stream& stream) {
     stream_gone_ = true;
   }
   lease_.tenancy->queued = true;
+  if (Position* const position = outcome_->position()) position->note_in_stream();
   std::unique_lock lock(mutex_);
   submitting_ = false;
   lock.unlock();
@@ -145,6 +146,9 @@ bool Conductor::step(std::uint32_t reached) {
     lease_.tenancy->arrived = true;
     if (!std::all_of(lease_.predecessors.begin(), lease_.predecessors.end(), has_ended))
       return false;
+    // One that has failed touches no file.
+    const Position* const position = outcome_->position();
+    if (position != nullptr && !position->due() && !outcome_->stopping()) return false;
     opened_ = true;
     hand_out(Phase::opening, 0, job_->needs_finishing() ? 1 : 0);
   } else if (passed_ < std::min(released_, count_) && reached > passed_ + 1) {

@@ -45,6 +45,13 @@ void see_through(Outcome& outcome, const std::function<void()>& wait) {
   }
 }
 
+/// Ends a transfer with the exception that is being handled.
+void abandon_job(std::unique_ptr<Job> job) {
+  const std::shared_ptr<Outcome> outcome = job->outcome().shared_from_this();
+  outcome->fail_with(std::current_exception());
+  outcome->complete(job->request(), [&] { job.reset(); });
+}
+
 void open_urls(const Job& job) {
   if (!job.names_remote()) return;
   const auto opened = std::make_shared<std::atomic<bool>>(false);
@@ -74,6 +81,87 @@ std::shared_ptr<Conductor> conductor_for(std::unique_ptr<Job>& job, const Stream
   }();
 }
 
+/// Puts an admitted job into a stream, behind a gate. Every earlier transfer in its way is in a
+/// stream already. If it throws, the transfer has failed and is complete.
+void queue_job(std::unique_ptr<Job> job, const Stream& stream, const cuda::Gate& gate,
+               const std::shared_ptr<ssize_t>& bytes_done) {
+  const std::shared_ptr<Outcome> outcome = job->outcome().shared_from_this();
+  std::shared_ptr<Conductor> conductor;
+  try {
+    if (const auto failure = outcome->failure()) std::rethrow_exception(failure);
+    if (!job->planned()) {
+      open_urls(*job);
+      open_files(*job, /*create=*/false);
+      job->clamp();
+      open_files(*job, /*create=*/true);
+      job->plan();
+    }
+    job->leave_cufile_to_reaper();
+    gate.hold_back(stream);
+    if (!job->tasks().empty()) {
+      const char* const obstacle = job->obstacle_to_stream();
+      if (obstacle == nullptr) conductor = conductor_for(job, stream, bytes_done);
+      if (!conductor) {
+        outcome->explain(base::format(
+            "the call waited for its stream, as {}",
+            obstacle != nullptr ? obstacle : "its memory could not be pinned ahead of time"));
+        job->leave_stream();
+        stream.synchronize();
+      }
+    }
+  } catch (...) {
+    abandon_job(std::move(job));
+    throw;
+  }
+
+  if (conductor) return conductor->start(stream);
+  {
+    const InterruptScope uninterruptible({});
+    move_planned(std::move(job));
+  }
+  // Nothing holds the stream's later work back but this thread.
+  see_through(*outcome, [&] { outcome->wait(); });
+  if (bytes_done) *bytes_done = outcome->bytes_or_errno(outcome->report().bytes);
+}
+
+/// Takes an ordinary transfer from the workers, if it can be taken now, and gives it a stream of
+/// its own. Whatever goes wrong is that transfer's failure.
+void move_to_stream(Transfer& transfer, Context otherwise) {
+  const InterruptScope uninterruptible({});
+  auto [job, gate] = take_from_workers(transfer);
+  if (!job) return;
+  const Context context = job->contexts().empty() ? otherwise : job->contexts().front();
+  try {
+    const cuda::Current current(context);
+    const Stream own = Stream::create(context);
+    queue_job(std::move(job), own, gate, nullptr);
+  } catch (...) {
+    if (job) abandon_job(std::move(job));
+  }
+}
+
+/// A stream must never wait for an ordinary transfer, whose workers call CUDA: see Conductor. So
+/// those in the way of `last` go into streams first, each after those in its own way. That also
+/// keeps the order of the files and that of the shared staging memory the same.
+void clear_way(Position& last, Context context) {
+  std::vector<std::shared_ptr<Position>> path = {last.shared_from_this()};
+  for (;;) {
+    Position& position = *path.back();
+    if (auto earlier = position.earlier_outside_streams()) {
+      path.push_back(std::move(earlier));
+      continue;
+    }
+    if (path.size() == 1) return;
+    // It may be in the middle of a step, or on its way into a stream on another thread.
+    base::poll_until([&] {
+      const auto transfer = position.in_stream_or_gone() ? nullptr : position.transfer();
+      if (transfer) move_to_stream(*transfer, context);
+      return position.in_stream_or_gone();
+    });
+    path.pop_back();
+  }
+}
+
 }  // namespace
 
 Stream stream_for(const Request& request, const Stream& stream) {
@@ -89,7 +177,8 @@ Stream stream_for(const Request& request, const Stream& stream) {
 }
 
 std::shared_ptr<Outcome> submit_to_stream(Request request, const Stream& given, const After& after,
-                                          bool allow_short, std::shared_ptr<ssize_t> bytes_done) {
+                                          bool allow_short,
+                                          const std::shared_ptr<ssize_t>& bytes_done) {
   const Stream stream = stream_for(request, given);
   auto job = std::make_unique<Job>(std::move(request), allow_short, /*in_stream=*/true);
   std::optional<cuda::Current> current;
@@ -99,44 +188,17 @@ std::shared_ptr<Outcome> submit_to_stream(Request request, const Stream& given, 
     cuda::refuse_capture(stream);
     if (!after.is_default()) gate = cuda::Gate(after, job->contexts());
   });
-  std::shared_ptr<Conductor> conductor;
   try {
-    if (const auto failure = outcome->failure()) std::rethrow_exception(failure);
-    open_urls(*job);
-    open_files(*job, /*create=*/false);
-    job->clamp();
-    open_files(*job, /*create=*/true);
-    job->plan();
-    job->leave_cufile_to_reaper();
-    gate.hold_back(stream);
-    if (!job->tasks().empty()) {
-      const char* const obstacle = job->obstacle_to_stream();
-      if (obstacle == nullptr) conductor = conductor_for(job, stream, bytes_done);
-      if (!conductor) {
-        outcome->explain(base::format(
-            "the call waited for its stream, as {}",
-            obstacle != nullptr ? obstacle : "its memory could not be pinned ahead of time"));
-        job->leave_stream();
-        stream.synchronize();
-      }
+    Position* const position = outcome->position();
+    if (position != nullptr && !position->due() && !outcome->stopping()) {
+      clear_way(*position, stream.context());
     }
+    queue_job(std::move(job), stream, gate, bytes_done);
   } catch (...) {
-    outcome->fail_with(std::current_exception());
-    outcome->complete(job->request(), [&] { job.reset(); });
+    outcome->mark_seen();
+    if (job) abandon_job(std::move(job));
     throw;
   }
-
-  if (conductor) {
-    conductor->start(stream);
-    return outcome;
-  }
-  {
-    const InterruptScope uninterruptible({});
-    move_planned(std::move(job));
-  }
-  // Nothing holds the stream's later work back but this thread.
-  see_through(*outcome, [&] { outcome->wait(); });
-  if (bytes_done) *bytes_done = outcome->bytes_or_errno(outcome->report().bytes);
   return outcome;
 }
 

@@ -4,7 +4,6 @@
 #include "engine/remote/landing.hpp"
 #include "engine/remote/traffic.hpp"
 #include "storage/remote/remote.hpp"
-#include "storage/remote/transport.hpp"
 
 namespace headrace::engine {
 namespace {
@@ -71,7 +70,7 @@ void download(const Job& job, std::span<const Run> runs, bool counts, Then then)
   for (const Run& run : runs) {
     for (const Piece& piece : run.pieces) total += piece.size;
   }
-  const unsigned connections = storage::remote::most_connections();
+  const unsigned connections = job.connections();
   const auto limits = FetchLimits::suiting(total, connections, job.resources().task_bytes);
 
   Outcome& outcome = job.outcome();

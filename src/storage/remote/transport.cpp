@@ -47,6 +47,7 @@ constinit ForkBarrier barrier;
 struct Loops {
   std::mutex starting;
   std::array<std::atomic<Loop*>, most_loops> all = {};
+  std::atomic<unsigned> kept_connections = 0;
   bool halted = false;
 };
 constinit base::PerProcess<Loops> loops;
@@ -97,8 +98,11 @@ unsigned most_connections() {
   return static_cast<unsigned>(std::clamp<rlim_t>(descriptors.rlim_cur / 3, 1, most_automatic));
 }
 
+void keep_connections(unsigned count) noexcept { loops->kept_connections = count; }
+
 void send(std::shared_ptr<Call> call) {
-  const unsigned connections = most_connections();
+  const unsigned kept = loops->kept_connections;
+  const unsigned connections = kept != 0 ? kept : most_connections();
   const unsigned cores = base::usable_cores();
   const unsigned count = std::min({cores, most_loops, (connections + 15) / 16});
   const auto load_of = [](unsigned index) {

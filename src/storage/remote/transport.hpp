@@ -14,6 +14,10 @@ inline constexpr unsigned most_loops = 32;
 /// The most requests in flight, by the `connections` setting.
 unsigned most_connections();
 
+/// Allows that many whatever the setting says by now, for the sake of transfers in flight. With 0,
+/// the setting counts again.
+void keep_connections(unsigned count) noexcept;
+
 /// Queues a call. If it throws, the call is left untouched.
 void send(std::shared_ptr<Call> call);
 
