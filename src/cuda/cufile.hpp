@@ -81,6 +81,7 @@ class CufileHandle {
   ~CufileHandle();
 
   CUfileHandle_t get() const noexcept { return handle_; }
+  int fd() const noexcept { return descriptor_.get(); }
 
  private:
   base::Descriptor descriptor_;

@@ -37,7 +37,7 @@ class CopyBackend final : public storage::Backend {
     }
   }
 
-  void reserve(std::uint64_t /*offset*/, std::uint64_t /*size*/) override {}
+  void reserve(storage::Bounds /*range*/, storage::Reserving /*step*/) override {}
   storage::Version version() override { return {.size = size_}; }
   base::Mapping map(std::uint64_t /*offset*/, std::uint64_t /*size*/) override { refuse(); }
   std::shared_ptr<const cuda::CufileHandle> cufile() override { refuse(); }

@@ -273,12 +273,26 @@ void Job::leave_cufile_to_reaper() const {
 
 void Job::prepare() const {
   require_memory();
+  std::vector<std::pair<storage::Backend*, storage::Bounds>> large;
   for (const Run& run : runs_) {
     // Buffered writes take turns at the file's lock whatever is reserved.
     if (run.direction == Direction::read || run.choice.route == Route::buffered) continue;
     for_each_stretch(run, [&](std::uint64_t offset, std::uint64_t size) {
-      if (size >= least_reserved) files_[run.target]->reserve(offset, size);
+      if (size >= least_reserved) large.push_back({&file_of(run), {offset, offset + size}});
     });
+  }
+  std::size_t tried = 0;
+  try {
+    for (const auto& [file, range] : large) {
+      ++tried;
+      file->reserve(range, storage::Reserving::take_blocks);
+    }
+    for (const auto& [file, range] : large) file->reserve(range, storage::Reserving::extend);
+  } catch (const IoError&) {
+    for (const auto& [file, range] : std::span(large).first(tried)) {
+      file->reserve(range, storage::Reserving::give_back);
+    }
+    throw;
   }
 }
 

@@ -107,6 +107,9 @@ struct Version {
   friend bool operator==(const Version&, const Version&) = default;
 };
 
+/// Blocks come first and sizes second, so that a full disk leaves every file as it was.
+enum class Reserving : std::uint8_t { take_blocks, extend, give_back };
+
 /// An open file of some kind of storage, which many threads may use at once. Moving its bytes never
 /// calls CUDA or waits for a GPU.
 class Backend {
@@ -128,7 +131,7 @@ class Backend {
 
   virtual Choice choose(const Pattern& pattern) = 0;
   /// Prepares a range for writes by several threads, and finds out early if there is no room.
-  virtual void reserve(std::uint64_t offset, std::uint64_t size) = 0;
+  virtual void reserve(Bounds range, Reserving step) = 0;
   /// Moves every extent in full, or throws. Adds each to `moved` under the route that it took.
   virtual void move(Direction direction, const Choice& choice, std::span<const Extent> extents,
                     std::byte* base, base::RouteBytes& moved) = 0;

@@ -47,10 +47,9 @@ class ReopenedFile final : public Backend {
   Identity identity() const override { return std::get<Identity>(fingerprint_); }
   std::uint64_t size() override { return again()->size(); }
   Choice choose(const Pattern& pattern) override { return again()->choose(pattern); }
-  void reserve(std::uint64_t offset, std::uint64_t size) override {
+  void reserve(Bounds range, Reserving step) override {
     // Opening by the cufile route would call CUDA.
-    again(opening_.route == Route::cufile ? Route::buffered : opening_.route)
-        ->reserve(offset, size);
+    again(opening_.route == Route::cufile ? Route::buffered : opening_.route)->reserve(range, step);
   }
   void move(Direction direction, const Choice& choice, std::span<const Extent> extents,
             std::byte* base, base::RouteBytes& moved) override {

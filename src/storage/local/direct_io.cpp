@@ -41,7 +41,8 @@ auto allocate_block(std::size_t size) {
 
 }  // namespace
 
-DirectIo::DirectIo(const Handle& file, bool writes) : file_(file) {
+DirectIo::DirectIo(const Handle& file, const WriteLocks& locks, bool writes)
+    : file_(file), locks_(locks), is_shared_(writes && is_shared(file.fd())) {
   if (lives_in_memory(file.fd())) {
     refuse(EINVAL, base::format("O_DIRECT is impossible on {}, which lives in the page cache",
                                 file_system_name(file.fd())));
@@ -78,6 +79,7 @@ void DirectIo::read(std::uint64_t offset, std::byte* to, std::size_t size) const
 
 void DirectIo::write_blocks(std::uint64_t offset, const std::byte* from, std::size_t size) const {
   const std::shared_lock lock(size_lock(file_.identity()));
+  const RangeLock others = locks_.share({offset, offset + size});
   const std::uint64_t old_size = file_.size();
   file_.write(descriptor_.get(), offset, from, size, block_);
   if (offset > old_size) uncache_end(old_size);
@@ -85,16 +87,21 @@ void DirectIo::write_blocks(std::uint64_t offset, const std::byte* from, std::si
 
 void DirectIo::write_within_block(std::uint64_t offset, const std::byte* from,
                                   std::size_t size) const {
-  const std::uint64_t block_end = base::align_down(offset, block_) + block_;
+  if (is_shared_ && write_exactly(offset, from, size)) return;
+  const std::uint64_t block_start = base::align_down(offset, block_);
+  const std::uint64_t block_end = block_start + block_;
   SizeLock& whole_file = size_lock(file_.identity());
   if (const std::shared_lock shared(whole_file); block_end <= file_.size()) {
     const std::lock_guard edge(block_lock(file_.identity(), offset / block_));
-    rewrite(offset, from, size);
-    return;
+    const RangeLock others = locks_.hold_alone({block_start, block_end});
+    // The size that was seen may have been another process's padding.
+    if (block_end <= file_.size()) return rewrite(offset, from, size);
   }
 
   // Writing the whole block pads the file. Nothing may see that, or write past it, before the trim.
   const std::lock_guard exclusive(whole_file);
+  const RangeLock others = locks_.hold_alone(
+      {std::min(block_start, base::align_down(file_.size(), block_)), base::max_file_size});
   const std::uint64_t old_size = file_.size();
   const std::uint64_t new_size = std::max(old_size, offset + size);
   try {
@@ -108,6 +115,18 @@ void DirectIo::write_within_block(std::uint64_t offset, const std::byte* from,
     uncache_end(new_size);
   }
   if (old_size < block_end - block_) uncache_end(old_size);
+}
+
+// A client that passes requests on to a server needs no alignment, and then touches no neighbour.
+bool DirectIo::write_exactly(std::uint64_t offset, const std::byte* from, std::size_t size) const {
+  const std::shared_lock lock(size_lock(file_.identity()));
+  try {
+    file_.write(descriptor_.get(), offset, from, size);
+    return true;
+  } catch (const IoError& error) {
+    if (error.code() != EINVAL) throw;
+    return false;
+  }
 }
 
 void DirectIo::rewrite(std::uint64_t offset, const std::byte* from, std::size_t size) const {

@@ -4,15 +4,18 @@
 #include <string>
 
 #include "storage/local/handle.hpp"
+#include "storage/local/write_locks.hpp"
 
 namespace headrace::storage::local {
 
 /// A second opening of a file with O_DIRECT, or the reason why there is none.
 class DirectIo {
  public:
-  DirectIo(const Handle& file, bool writes);
+  DirectIo(const Handle& file, const WriteLocks& locks, bool writes);
 
   bool available() const noexcept { return static_cast<bool>(descriptor_); }
+  /// -1 if it is not.
+  int fd() const noexcept { return descriptor_.get(); }
   /// The `errno` value and the words of the refusal.
   int refusal_code() const noexcept { return refusal_code_; }
   const std::string& refusal() const noexcept { return refusal_; }
@@ -33,9 +36,12 @@ class DirectIo {
 
  private:
   void refuse(int code, std::string words);
+  bool write_exactly(std::uint64_t offset, const std::byte* from, std::size_t size) const;
   void rewrite(std::uint64_t offset, const std::byte* from, std::size_t size) const;
 
   const Handle& file_;
+  const WriteLocks& locks_;
+  bool is_shared_ = false;
   base::Descriptor descriptor_;
   std::uint32_t block_ = 0;
   int refusal_code_ = 0;

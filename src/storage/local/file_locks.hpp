@@ -10,8 +10,8 @@
 namespace headrace::storage::local {
 
 // The locks belong to the process and are found by a file's identity, so they also cover two
-// direct openings of one file. They are held around system calls only, never while waiting for a
-// GPU.
+// direct openings of one file; write_locks.hpp has those between processes. They are held around
+// system calls only, never while waiting for a GPU.
 
 /// Lets a waiting writer in ahead of new readers, which std::shared_mutex does not promise.
 class SizeLock {

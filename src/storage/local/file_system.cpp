@@ -6,7 +6,9 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <cerrno>
 #include <climits>
 #include <filesystem>
 #include <fstream>
@@ -32,6 +34,26 @@ bool lives_in_memory(int fd) {
   if (fstatfs(fd, &status) != 0) return false;
   const auto type = static_cast<unsigned>(status.f_type);
   return type == TMPFS_MAGIC || type == RAMFS_MAGIC || type == HUGETLBFS_MAGIC;
+}
+
+bool is_shared(int fd) {
+  constexpr unsigned zfs = 0x2FC12FC1;
+  constexpr unsigned bcachefs = 0xCA451A4E;
+  constexpr std::array<unsigned, 9> on_this_machine = {EXT4_SUPER_MAGIC,
+                                                       XFS_SUPER_MAGIC,
+                                                       BTRFS_SUPER_MAGIC,
+                                                       F2FS_SUPER_MAGIC,
+                                                       OVERLAYFS_SUPER_MAGIC,
+                                                       TMPFS_MAGIC,
+                                                       RAMFS_MAGIC,
+                                                       zfs,
+                                                       bcachefs};
+  const int pending = errno;
+  struct statfs status = {};
+  const bool is_known = fstatfs(fd, &status) == 0;
+  errno = pending;
+  return !is_known ||
+         std::ranges::count(on_this_machine, static_cast<unsigned>(status.f_type)) == 0;
 }
 
 std::string file_system_name(int fd) {

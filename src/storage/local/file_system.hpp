@@ -7,6 +7,9 @@ namespace headrace::storage::local {
 /// Whether the file system of `fd` has no storage but the page cache.
 bool lives_in_memory(int fd);
 
+/// Whether the file system of `fd` may be served by another machine or by a program. Keeps `errno`.
+bool is_shared(int fd);
+
 /// The type of the file system of `fd` as `mount` shows it, or "unknown".
 std::string file_system_name(int fd);
 

@@ -11,9 +11,12 @@
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
 #include "base/machine.hpp"
+#include "cuda/cufile.hpp"
 #include "storage/local/file_locks.hpp"
+#include "storage/local/file_system.hpp"
 #include "storage/local/mapped_io.hpp"
 #include "storage/local/read_history.hpp"
+#include "storage/local/reservation.hpp"
 #include "storage/local/residency.hpp"
 
 namespace headrace::storage::local {
@@ -22,11 +25,16 @@ namespace {
 // Threads that share a descriptor fight over its reference count on every call. From this many
 // calls on, that costs more than opening the file again.
 constexpr std::size_t extents_worth_a_descriptor = 24;
+// Locking and unlocking this many costs more than opening the file again.
+constexpr std::size_t extents_worth_one_lock = 8;
 
 }  // namespace
 
 LocalFile::LocalFile(const Opening& opening)
-    : route_(opening.route), writes_(opening.writes), file_(open(opening)) {
+    : route_(opening.route),
+      writes_(opening.writes),
+      file_(open(opening)),
+      locks_(file_, needs_locks()) {
   try {
     require_route();
   } catch (const Error&) {
@@ -35,6 +43,12 @@ LocalFile::LocalFile(const Opening& opening)
   }
   // Last, so that a refused opening loses nothing.
   if (opening.empties && file_.size() != 0) truncate(0);
+}
+
+// Nobody else can reach an atomic write's file. On a shared file system each lock costs a round
+// trip and the client's cache, so there only the direct route pays for them.
+bool LocalFile::needs_locks() const {
+  return writes_ && !pending_name_ && (route_ == Route::direct || !is_shared(file_.fd()));
 }
 
 void LocalFile::require_route() {
@@ -85,7 +99,7 @@ Choice LocalFile::choose(const Pattern& pattern) {
   return choose_route(route_, pattern, *this);
 }
 
-const DirectIo& LocalFile::direct() { return direct_.get(file_, writes_); }
+const DirectIo& LocalFile::direct() { return direct_.get(file_, locks_, writes_); }
 
 std::shared_ptr<const cuda::CufileHandle> LocalFile::cufile() {
   return cufile_.get(file_, writes_).handle();
@@ -129,20 +143,15 @@ bool LocalFile::worth_caching(const Pattern& pattern) {
 }
 
 // ext4 takes a file's lock exclusively for a write that extends it or fills a hole.
-void LocalFile::reserve(std::uint64_t offset, std::uint64_t size) {
-  const std::shared_lock lock(size_lock(identity()));
-  const std::uint64_t old_size = file_.size();
-  // Blocks first and the size second, so that a full disk leaves the size as it was.
-  for (const int mode : {FALLOC_FL_KEEP_SIZE, 0}) {
-    const auto allocate = [&] {
-      return fallocate(file_.fd(), mode, static_cast<off_t>(offset), static_cast<off_t>(size));
-    };
-    if (base::retrying(allocate) == 0) continue;
-    const int code = errno;
-    if (code != ENOSPC && code != EDQUOT && code != EFBIG) break;  // Writes work without it.
-    base::fail_io(code, base::format("write bytes [{}, {}) of", offset, offset + size), location());
+void LocalFile::reserve(Bounds range, Reserving step) {
+  if (step == Reserving::take_blocks) return reserve_blocks(file_, range);
+  const std::uint64_t old_size = size();
+  if (step == Reserving::extend) {
+    extend_over(file_, locks_, range);
+  } else {
+    give_back_blocks(file_, locks_, range);
   }
-  if (route_ == Route::direct && offset + size > old_size) direct().uncache_end(old_size);
+  if (route_ == Route::direct && range.end > old_size) direct().uncache_end(old_size);
 }
 
 void LocalFile::move(Direction direction, const Choice& choice, std::span<const Extent> extents,
@@ -152,8 +161,10 @@ void LocalFile::move(Direction direction, const Choice& choice, std::span<const 
   if (choice.route == Route::buffered || choice.route == Route::mapped) {
     if (choice.route == Route::mapped) {
       copy_mapped(file_, extents, base);
+    } else if (direction == Direction::read) {
+      read_buffered(extents, base);
     } else {
-      buffered(direction, extents, base);
+      write_buffered(extents, base);
     }
     for (const Extent& extent : extents) moved[choice.route] += extent.payload;
     return;
@@ -167,20 +178,24 @@ void LocalFile::move(Direction direction, const Choice& choice, std::span<const 
   }
 }
 
-void LocalFile::buffered(Direction direction, std::span<const Extent> extents,
-                         std::byte* base) const {
+void LocalFile::read_buffered(std::span<const Extent> extents, std::byte* base) const {
   base::Descriptor own;
-  if (direction == Direction::read && extents.size() >= extents_worth_a_descriptor) {
-    own = file_.reopen(O_RDONLY);
-  }
+  if (extents.size() >= extents_worth_a_descriptor) own = file_.reopen(O_RDONLY);
   const int fd = own ? own.get() : file_.fd();
   const std::shared_lock lock(size_lock(identity()));
+  for (const Extent& extent : extents) file_.read(fd, extent.offset, extent.in(base), extent.size);
+}
+
+void LocalFile::write_buffered(std::span<const Extent> extents, std::byte* base) const {
+  // One lock around them all may overlap another thread's, and so needs an opening of its own.
+  base::Descriptor own;
+  if (locks_.needed() && extents.size() >= extents_worth_one_lock) own = file_.reopen(O_RDONLY);
+  const std::shared_lock lock(size_lock(identity()));
+  const RangeLock all(own.get(), pages_around(extents), RangeLock::Kind::shared);
   for (const Extent& extent : extents) {
-    if (direction == Direction::read) {
-      file_.read(fd, extent.offset, extent.in(base), extent.size);
-    } else {
-      file_.write(fd, extent.offset, extent.in(base), extent.size);
-    }
+    const Bounds range = {extent.offset, extent.offset + extent.size};
+    const RangeLock one = own ? RangeLock(-1, range, RangeLock::Kind::shared) : locks_.share(range);
+    file_.write(file_.fd(), extent.offset, extent.in(base), extent.size);
   }
 }
 
@@ -207,7 +222,7 @@ Route LocalFile::read(Route route, const Extent& extent, std::byte* base) {
   if (route == Route::direct) {
     route = try_direct([&] { direct().read(extent.offset, extent.in(base), extent.size); });
   }
-  if (route == Route::buffered) buffered(Direction::read, {&extent, 1}, base);
+  if (route == Route::buffered) read_buffered({&extent, 1}, base);
   return route;
 }
 
@@ -228,7 +243,7 @@ void LocalFile::write(const Extent& extent, std::byte* base, base::RouteBytes& m
       direct().write_within_block(from, part.in(base), part.size);
       route = Route::direct;
     }
-    if (route == Route::buffered) buffered(Direction::write, {&part, 1}, base);
+    if (route == Route::buffered) write_buffered({&part, 1}, base);
     moved[route] += part.size;
   };
   write_part(extent.offset, body, false);
@@ -251,21 +266,35 @@ void LocalFile::truncate(std::uint64_t size) {
   const std::lock_guard lock(size_lock(identity()));
   const std::uint64_t old_size = file_.size();
   const Changing changing(changes_);
+  const RangeLock others = locks_.hold_alone({std::min(old_size, size), base::max_file_size});
   file_.resize(size);
   if (route_ == Route::direct && size != 0) direct().uncache_end(std::min(old_size, size));
 }
 
-void LocalFile::finish() {
-  if (pending_name_) {
-    pending_name_->require_own();
-    sync();
-    pending_name_->publish(file_);
-  } else if (writes_) {
-    // Network file systems send what they have held back, and report failures, at every close.
-    const int copy = fcntl(file_.fd(), F_DUPFD_CLOEXEC, 0);
-    if (copy >= 0 && ::close(copy) != 0 && errno != EINTR)
+// Network file systems and mounted buckets send what they have held back, and report failures, at
+// every close of an opening, and some do so nowhere else.
+void LocalFile::flush() const {
+  const DirectIo* const direct = direct_.peek();
+  const auto cufile = own_cufile();
+  for (const int fd :
+       {direct != nullptr ? direct->fd() : -1, cufile ? cufile->fd() : -1, file_.fd()}) {
+    if (fd < 0) continue;
+    const int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0 ? is_shared(fd) : ::close(copy) != 0 && errno != EINTR) {
       base::fail_io(errno, "close", location());
+    }
   }
+}
+
+void LocalFile::finish() {
+  if (!pending_name_) {
+    if (writes_) flush();
+    return;
+  }
+  pending_name_->require_own();
+  sync();
+  flush();
+  pending_name_->publish(file_);
 }
 
 }  // namespace headrace::storage::local

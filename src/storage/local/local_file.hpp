@@ -11,6 +11,7 @@
 #include "storage/local/opening.hpp"
 #include "storage/local/pending_name.hpp"
 #include "storage/local/policy.hpp"
+#include "storage/local/write_locks.hpp"
 
 namespace headrace::storage::local {
 
@@ -25,7 +26,7 @@ class LocalFile final : public Backend, public Facts {
   Identity identity() const override { return file_.identity(); }
   std::uint64_t size() override;
   Choice choose(const Pattern& pattern) override;
-  void reserve(std::uint64_t offset, std::uint64_t size) override;
+  void reserve(Bounds range, Reserving step) override;
   void move(Direction direction, const Choice& choice, std::span<const Extent> extents,
             std::byte* base, base::RouteBytes& moved) override;
   Version version() override;
@@ -47,7 +48,10 @@ class LocalFile final : public Backend, public Facts {
  private:
   Handle open(const Opening& opening);
   void require_route();
-  void buffered(Direction direction, std::span<const Extent> extents, std::byte* base) const;
+  bool needs_locks() const;
+  void read_buffered(std::span<const Extent> extents, std::byte* base) const;
+  void write_buffered(std::span<const Extent> extents, std::byte* base) const;
+  void flush() const;
   Route read(Route route, const Extent& extent, std::byte* base);
   void write(const Extent& extent, std::byte* base, base::RouteBytes& moved);
   template <class Call>
@@ -58,6 +62,7 @@ class LocalFile final : public Backend, public Facts {
   std::optional<PendingName> pending_name_;
   std::string created_at_;  // Its path, if this opening made the file.
   Handle file_;
+  WriteLocks locks_;
   ChangeCount changes_ = change_count_of(file_.identity());
   base::Lazy<DirectIo> direct_;
   base::Lazy<CufileIo> cufile_;

@@ -40,7 +40,7 @@ class Remote : public Backend, public std::enable_shared_from_this<Remote> {
   Identity identity() const final;
   Remote* remote() noexcept final { return this; }
   Choice choose(const Pattern& pattern) final;
-  void reserve(std::uint64_t /*offset*/, std::uint64_t /*size*/) final {}
+  void reserve(Bounds /*range*/, Reserving /*step*/) final {}
   /// Only counts: the engine has moved the extents by then.
   void move(Direction direction, const Choice& choice, std::span<const Extent> extents,
             std::byte* base, base::RouteBytes& moved) final;
