@@ -1,7 +1,5 @@
 #include "location.hpp"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -148,9 +146,9 @@ Location to_location(nb::handle location, const nb::dict& keywords) {
   for (const auto [keyword, value] : keywords) apply(choices, to_text(keyword), value);
 
   auto& [name, route, remote] = choices.named;
-  if (!resolved && ::strncasecmp(name.c_str(), "s3://", 5) == 0) {
-    complete_from_profile(remote, choices.profile);
-  }
+  Location plain(name, route, remote);
+  if (resolved || !plain.name().starts_with("s3://")) return plain;
+  complete_from_profile(remote, choices.profile);
   return {std::move(name), route, std::move(remote)};
 }
 

@@ -5,7 +5,7 @@ import builtins
 from asyncio import Semaphore, gather, to_thread
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import suppress
-from os import PathLike, fsdecode
+from os import PathLike
 from pathlib import Path as LocalPath
 from typing import Any
 
@@ -82,7 +82,7 @@ class Store(abc.Store):
         if not root.name:
             raise ValueError("a store's location is empty: the working directory is '.'")
         if root.is_local:
-            root = _core.Location(LocalPath(fsdecode(location)).absolute(), **options)
+            root = _core.Location(LocalPath(root.name).absolute(), **options)
         self._root = root
         self._endpoint = options.get("endpoint") or None
         self._keys = _zarr_keys.LocalKeys(root) if root.is_local else _zarr_keys.RemoteKeys(root)

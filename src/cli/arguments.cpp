@@ -10,6 +10,7 @@
 
 #include "headrace/config.hpp"
 #include "headrace/error.hpp"
+#include "headrace/location.hpp"
 #include "headrace/version.hpp"
 
 namespace headrace::cli {
@@ -82,10 +83,10 @@ CLI::Option* add_list(CLI::App& app, const std::string& name, std::vector<Value>
       ->allow_extra_args(false);
 }
 
+std::filesystem::path to_path(const std::string& text) { return Location(text).name(); }
+
 CLI::Option* add_path(CLI::App& app, std::filesystem::path& path, const std::string& help) {
-  return add_value(
-             app, "PATH", path, [](const std::string& text) { return text; }, help)
-      ->type_name("");
+  return add_value(app, "PATH", path, to_path, help)->type_name("");
 }
 
 CLI::Option* add_json(CLI::App& app, bool& json) {
@@ -207,7 +208,7 @@ void add_page_cache_action(CLI::App& parent, std::optional<Command>& chosen, boo
             : "Show how much of each file is cached, without reading it");
   options.evict = evict;
   const auto store = [&paths = options.paths](const std::vector<std::string>& texts) {
-    paths.assign(texts.begin(), texts.end());
+    for (const std::string& text : texts) paths.push_back(parse_value("PATH", text, to_path));
   };
   const std::array per_file = {
       app.add_option_function<std::vector<std::string>>(

@@ -6,6 +6,7 @@
 #include "engine/ordered/submit.hpp"
 #include "engine/transfer.hpp"
 #include "storage/remote/remote.hpp"
+#include "storage/spelling.hpp"
 
 namespace headrace {
 namespace {
@@ -65,7 +66,7 @@ void in_stream(const File& file, Direction direction, const void* base, const st
 }  // namespace
 
 File File::open(const std::string& location, const OpenOptions& options) {
-  return File(std::make_shared<detail::FileState>(location, options));
+  return File(std::make_shared<detail::FileState>(storage::respelled(location), options));
 }
 
 const std::string& File::location() const noexcept {

@@ -3,6 +3,7 @@
 #include "base/failure.hpp"
 #include "engine/file_state.hpp"
 #include "storage/remote/name.hpp"
+#include "storage/spelling.hpp"
 
 namespace headrace {
 namespace {
@@ -16,7 +17,7 @@ Location renamed(const Location& location, std::string_view relative, bool besid
     named.name = storage::remote::joined(named.name, relative, beside);
   } else {
     const fs::path path = named.name;
-    named.name = (beside ? path.parent_path() : path) / relative;
+    named.name = storage::literal_path(((beside ? path.parent_path() : path) / relative).native());
   }
   return {std::move(named.name), named.route, std::move(named.remote)};
 }
@@ -24,6 +25,7 @@ Location renamed(const Location& location, std::string_view relative, bool besid
 }  // namespace
 
 Location::Location(std::string name, std::optional<Route> route, RemoteOptions remote) {
+  name = storage::respelled(std::move(name));
   std::string shown = storage::remote::shown(name);
   value_ = std::make_shared<const Value>(
       Value{{std::move(name), route, std::move(remote)}, std::move(shown)});

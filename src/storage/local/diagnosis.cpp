@@ -10,6 +10,7 @@
 #include "storage/local/file_system.hpp"
 #include "storage/local/local_file.hpp"
 #include "storage/local/mapped_io.hpp"
+#include "storage/spelling.hpp"
 
 namespace headrace {
 namespace {
@@ -91,7 +92,8 @@ std::unique_ptr<LocalFile> sample_in(const std::filesystem::path& folder) {
 
 }  // namespace
 
-Diagnosis diagnose(const std::filesystem::path& path) {
+Diagnosis diagnose(const std::filesystem::path& given) {
+  const std::filesystem::path path = respelled(given);
   check_name(path);
   if (std::error_code error; is_directory(path, error))
     return diagnose_file(*sample_in(path), false);

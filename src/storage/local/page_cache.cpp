@@ -10,6 +10,7 @@
 #include "storage/local/handle.hpp"
 #include "storage/local/read_history.hpp"
 #include "storage/local/residency.hpp"
+#include "storage/spelling.hpp"
 
 namespace headrace::page_cache {
 namespace {
@@ -35,7 +36,7 @@ Bounds pages_touched(const Handle& file, const Range& range) {
 }  // namespace
 
 Residency resident(const std::filesystem::path& path, Range range) {
-  const Handle file = Handle::open_for_reading(path);
+  const Handle file = Handle::open_for_reading(storage::respelled(path));
   const auto [start, end] = pages_touched(file, range);
   const std::uint64_t page = base::page_size();
   const std::uint64_t total = (end - start) / page;
@@ -49,7 +50,7 @@ Residency resident(const std::filesystem::path& path, Range range) {
 }
 
 void evict(const std::filesystem::path& path, Range range) {
-  const Handle file = Handle::open_for_reading(path);
+  const Handle file = Handle::open_for_reading(storage::respelled(path));
   storage::local::forget_passes(file.identity());
   const Bounds wanted = pages_touched(file, range);
   if (wanted.start == wanted.end) return;
