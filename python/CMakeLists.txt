@@ -8,7 +8,7 @@ endif()
 # A domain of its own keeps this module's exception translator and flags from other extensions.
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_DOMAIN headrace NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(_core PRIVATE headrace headrace_warnings)
+target_link_libraries(_core PRIVATE headrace headrace_warnings ${CMAKE_DL_LIBS})
 # Python's headers must come first.
 target_precompile_headers(_core PRIVATE <nanobind/nanobind.h>)
 headrace_precompile(_core)

@@ -1,6 +1,8 @@
 #include "headrace/batch.hpp"
 
 #include <algorithm>
+#include <array>
+#include <deque>
 #include <stdexcept>
 
 #include "future.hpp"
@@ -19,7 +21,7 @@ class HeldBatch {
   /// Calls `add(batch, span)`, and keeps the memory if that succeeds.
   template <class Add>
   void add(nb::handle object, Use use, Add add_pieces) {
-    Memory memory = take_memory(object, {.use = use});
+    Memory memory = take_memory(object, {.use = use, .term = Term::many_transfers});
     if (submitting_ != 0) {
       throw std::runtime_error("a batch cannot be added to while another thread submits it");
     }
@@ -30,26 +32,44 @@ class HeldBatch {
       blocks_.push_back(*memory.block);
     }
 
-    const std::optional<Context> context = memory.span.context();
-    if (!context) return;
-    context_ = context;
-    const Source source = {memory.own_stream ? object.ptr() : object.type().ptr(), *context};
-    // Only the last is compared for an array's own stream, or adding many would be quadratic.
-    const bool known = memory.own_stream ? !producers_.empty() && producers_.back().is(object)
-                                         : std::ranges::find(shared_, source) != shared_.end();
-    if (known) return;
-    if (!memory.own_stream) shared_.push_back(source);
-    producers_.push_back(nb::borrow(object));
+    const Lender& lender = memory.lender;
+    if (use == Use::destination && lender.family == Family::torch) written_.push_back(lender.array);
+    if (lender.is_pooled()) pooled_.push_back(lender);
+    // All torch tensors have the same current streams.
+    const bool same_copies = lender.family == Family::torch && !pinned_.empty() &&
+                             pinned_.back().family == Family::torch;
+    if (lender.may_have_copies() && !same_copies) pinned_.push_back(lender);
+    if (const std::optional<Context> context = memory.span.context()) {
+      context_ = context;
+      add_producer(object, memory, *context);
+    }
   }
 
   WatchedFuture submit(NoStream /*none*/, bool allow_short, AfterArg after) {
-    return WatchedFuture(start(Ordering(after), {.allow_short = allow_short}));
+    WatchedFuture future(start(Ordering(after), {.allow_short = allow_short}));
+    remember(future);
+    return future;
   }
 
   WatchedStreamFuture queue(StreamArg given, bool allow_short, AfterArg after) {
     const Stream any = to_stream(given);
     const Stream stream = any.in(context_ ? *context_ : blocking([&] { return any.context(); }));
-    return {start(Ordering(after, stream), {.stream = stream, .allow_short = allow_short}), stream};
+    WatchedStreamFuture future(
+        start(Ordering(after, stream), {.stream = stream, .allow_short = allow_short}), stream);
+    remember(future);
+    note_stream(pooled_, given, stream);
+    return future;
+  }
+
+  /// Shows the garbage collector the arrays, unless a transfer needs them too.
+  int traverse(visitproc visit, void* arg) const noexcept {
+    const auto ended = [](const auto& future) { return has_ended(*future); };
+    if (submitting_ != 0 || !std::ranges::all_of(started_, ended)) return 0;
+    for (const Holds* holds : {pageable_holds_.get(), cuda_holds_.get()}) {
+      for (const Hold& hold : *holds) Py_VISIT(hold.referent());
+    }
+    for (const nb::object& producer : producers_) Py_VISIT(producer.ptr());
+    return 0;
   }
 
   std::size_t size() const noexcept { return batch_.size(); }
@@ -65,18 +85,48 @@ class HeldBatch {
     int& count;
   };
 
+  static bool has_ended(const Future& future) noexcept {
+    try {
+      return future.done();
+    } catch (const std::exception&) {
+      return true;  // It is the parent's, in a forked child.
+    }
+  }
+
+  void remember(const WatchedFuture& future) {
+    while (!started_.empty() && has_ended(*started_.front())) started_.pop_front();
+    started_.push_back(future.shared());
+  }
+
+  void add_producer(nb::handle object, const Memory& memory, Context context) {
+    const Source source = {without_wrapper(object).type().ptr(), context};
+    // Only the last is compared for an array's own stream, or adding many would be quadratic.
+    const bool known = memory.own_stream ? !producers_.empty() && producers_.back().is(object)
+                                         : std::ranges::find(shared_, source) != shared_.end();
+    if (known) return;
+    if (!memory.own_stream) shared_.push_back(source);
+    producers_.push_back(nb::borrow(object));
+  }
+
   Future start(Ordering ordering, SubmitOptions options) {
     const Submitting submitting(submitting_);
     for (const TorchBlock& block : blocks_) {
-      if (TorchBlock(block.storage()) == block) continue;
+      if (block.is_current()) continue;
       throw InvalidArgument(
           "cannot submit the batch: the storage of a torch tensor in it has been resized, freed or "
           "moved to shared memory since it was added: make a new batch");
     }
     if (ordering.if_automatic() != nullptr) {
-      for (const nb::object& producer : producers_) take_memory(producer, {.ordering = &ordering});
+      for (const nb::object& producer : producers_)
+        take_memory(producer, {.ordering = &ordering, .order = Order::any, .term = Term::one_call});
+      for (const Lender& lender : pinned_) follow_copies(lender, ordering);
     }
     options.after = ordering.finish(context_);
+    if (!written_.empty()) {
+      nb::list tensors;
+      for (const nb::handle tensor : written_) tensors.append(tensor);
+      raise_versions(nb::tuple(tensors));
+    }
     return blocking([&] { return batch_.submit(options); });
   }
 
@@ -85,13 +135,24 @@ class HeldBatch {
   // lets go of pageable memory sooner than of the rest.
   std::shared_ptr<Holds> pageable_holds_ = share(Holds());
   std::shared_ptr<Holds> cuda_holds_ = share(Holds());
+  // The holds keep what these four point to.
   std::vector<TorchBlock> blocks_;
+  std::vector<nb::handle> written_;  // Of torch.
+  std::vector<Lender> pooled_;
+  std::vector<Lender> pinned_;
+  /// The transfers that may still be running.
+  std::deque<std::shared_ptr<const Future>> started_;
   /// One array for each stream to ask about at submission.
   std::vector<nb::object> producers_;
   std::vector<Source> shared_;
   std::optional<Context> context_;
   int submitting_ = 0;
 };
+
+int traverse_batch(PyObject* self, visitproc visit, void* arg) noexcept {
+  Py_VISIT(Py_TYPE(self));
+  return nb::inst_ready(self) ? nb::inst_ptr<HeldBatch>(self)->traverse(visit, arg) : 0;
+}
 
 using Self = nb::pointer_and_handle<HeldBatch>;
 using Chained = nb::handle_t<HeldBatch>;
@@ -146,8 +207,10 @@ Chained add_ranges(Self self, LocationArg location, MemoryArg object, IntegersAr
 }  // namespace
 
 void bind_batch(nb::module_& module) {
+  const std::array<PyType_Slot, 2> slots = {
+      {{Py_tp_traverse, reinterpret_cast<void*>(traverse_batch)}, {0, nullptr}}};
   nb::class_<HeldBatch>(
-      module, "Batch", nb::is_weak_referenceable(),
+      module, "Batch", nb::type_slots(slots.data()), nb::is_weak_referenceable(),
       "Pieces, each pairing a range of a file with memory, that move as one transfer.\n\n"
       "Pieces move in no order. A location is an open File, or a path or URL that the transfer\n"
       "opens and closes itself; further keywords, such as `route` or `headers`, are `open`'s.\n"

@@ -8,24 +8,28 @@
 #include "headrace/copy.hpp"
 #include "headrace/error.hpp"
 #include "interpreter.hpp"
+#include "loan.hpp"
 #include "memory.hpp"
 
 namespace headrace::python {
 namespace {
 
 /// The memory of any object, with the legacy default stream put behind its producer's.
-Buffer view_of(MemoryArg object) {
+std::pair<Buffer, Loan*> view_of(MemoryArg object) {
   Layout layout;
   Ordering ordering(Py_None);
-  const Span span = take_memory(object, {.ordering = &ordering, .layout = &layout}).owned();
+  Memory memory = take_memory(object, {.ordering = &ordering, .layout = &layout});
+  if (!layout.row_major) refuse_order({});
+  Loan& loan = Loan::make(memory, Use::source);
+  const Span span = std::move(memory).owned();
   if (const std::optional<Context> context = span.context()) {
     const After& after = ordering.finish(context);
     blocking([&] {
       for (const Stream& stream : after.streams()) order_behind(Stream::legacy(*context), stream);
     });
   }
-  if (!layout.dtype || !layout.row_major) return Buffer::view(span);
-  return Buffer::view(span, std::move(layout.shape), *layout.dtype);
+  if (!layout.dtype) return {Buffer::view(span), &loan};
+  return {Buffer::view(span, std::move(layout.shape), *layout.dtype), &loan};
 }
 
 Buffer view_in(const Span& span, Shape shape, DType dtype, std::optional<Context> context) {
@@ -34,8 +38,10 @@ Buffer view_in(const Span& span, Shape shape, DType dtype, std::optional<Context
 }
 
 Buffer make_view(MemoryArg object, ShapeArg shape, DTypeArg dtype, PlaceArg context) {
-  const Buffer whole =
-      nb::isinstance<Buffer>(object) ? held(nb::cast<Buffer&>(object)) : view_of(object);
+  const auto [whole, loan] =
+      nb::isinstance<Buffer>(object)
+          ? std::pair<Buffer, Loan*>(held(nb::cast<Buffer&>(object)), nullptr)
+          : view_of(object);
   const DType type = dtype.is_none() ? whole.dtype() : to_dtype(dtype);
   Shape extents = whole.shape();
   if (!shape.is_none()) {
@@ -58,6 +64,7 @@ Buffer make_view(MemoryArg object, ShapeArg shape, DTypeArg dtype, PlaceArg cont
   Place place = whole.device();
   if (!context.is_none()) place.context = to_context(context);
   Buffer view = view_in(whole.span(), extents, type, place.context);
+  if (loan != nullptr) loan->give_to(view);
   // Without an address, only its place tells what kind of memory a buffer is.
   if (address != 0 || !whole.device().context) return view;
   return Buffer::empty(std::move(extents), {.dtype = type, .device = place});
@@ -68,10 +75,13 @@ Buffer view_address(CountArg address, CountArg length, nb::handle owner, bool re
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   auto* data = reinterpret_cast<void*>(to_count(address, "address"));
   const std::uint64_t size = to_count(length, "size");
-  const Span::Owner kept = share(nb::borrow(owner));
-  const Span span = blocking([&] { return Span::from_cuda(data, size, kept); });
-  return view_in(read_only ? span.as_read_only() : span, {static_cast<std::int64_t>(size)}, {},
-                 context.is_none() ? std::nullopt : std::optional(to_context(context)));
+  Memory memory = {blocking([&] { return Span::from_cuda(data, size); }), Hold(owner)};
+  Loan& loan = Loan::make(memory, Use::source);
+  const Span span = std::move(memory).owned();
+  Buffer view = view_in(read_only ? span.as_read_only() : span, {static_cast<std::int64_t>(size)},
+                        {}, context.is_none() ? std::nullopt : std::optional(to_context(context)));
+  loan.give_to(view);
+  return view;
 }
 
 void close_buffer(nb::pointer_and_handle<Buffer> self) {
@@ -184,9 +194,9 @@ void bind_buffer(nb::module_& module) {
   module.def(
       "view", make_view, "obj"_a, "shape"_a = nb::none(), "dtype"_a = nb::none(), nb::kw_only(),
       "context"_a = nb::none(),
-      "See any contiguous memory as a Buffer, which keeps it alive. Nothing is copied.\n\n"
-      "The legacy default stream is made to wait for the producer's. A Fortran-ordered\n"
-      "array, or one of a type that a Buffer lacks, is seen as flat bytes. `shape` and `dtype`\n"
+      "See any row-major memory as a Buffer, which keeps it alive. Nothing is copied.\n\n"
+      "The legacy default stream is made to wait for the producer's. An array\n"
+      "of a type that a Buffer lacks, is seen as flat bytes. `shape` and `dtype`\n"
       "see the same bytes as another array, and `context` in another context that reaches them.");
 }
 

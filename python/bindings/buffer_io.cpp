@@ -2,6 +2,7 @@
 #include "headrace/buffer_reader.hpp"
 #include "headrace/buffer_writer.hpp"
 #include "interpreter.hpp"
+#include "loan.hpp"
 #include "memory.hpp"
 
 // The classes in _buffer_io.py make `io` objects of these.
@@ -13,6 +14,16 @@ template <class T>
 struct Unlocking {
   std::shared_ptr<T> inner;
   std::optional<Context> context;  ///< Of the buffer.
+  Span lent;                       ///< The buffer's span if it has a loan, until it is closed.
+
+  /// Throws if torch has taken the buffer's memory away.
+  void prepare(Use use) const {
+    const Span kept = lent;
+    const Loan* loan = Loan::of(kept);
+    if (loan == nullptr) return;
+    loan->require_memory();
+    if (use == Use::destination) note_write(loan->lender());
+  }
 };
 
 template <class T, class Result, class... Arguments>
@@ -29,15 +40,20 @@ auto without_gil(Result (T::*method)(Arguments...)) {
   };
 }
 
-/// Calls `move(span, after)` for an object's memory, and the buffer in `context`.
-template <class Move>
-std::size_t with_memory(MemoryArg object, Use use, std::optional<Context> context, Move move) {
+/// Calls `move(span, after)` for an object's memory, which is used as `use` says.
+template <class T, class Move>
+std::size_t with_memory(MemoryArg object, Use use, const Unlocking<T>& self, Move move) {
   Ordering ordering(Py_None);
-  const Memory memory = take_memory(object, {.use = use, .ordering = &ordering});
+  const Memory memory =
+      take_memory(object, {.use = use, .ordering = &ordering, .term = Term::one_call});
   // Host memory that is only gathered must not wait for the GPU, and so keeps the default.
-  if (context && memory.span.context()) ordering.add_legacy_stream(*context);
-  const After after = memory.span.context() ? ordering.finish(context) : After();
-  return blocking([&] { return move(memory.span, after); });
+  const bool ordered = memory.span.context() || memory.lender.may_have_copies();
+  if (self.context && ordered) ordering.add_legacy_stream(*self.context);
+  const After after = ordered ? ordering.finish(self.context) : After();
+  self.prepare(use == Use::source ? Use::destination : Use::source);
+  const std::size_t moved = blocking([&] { return move(memory.span, after); });
+  memory.require_unmoved();
+  return moved;
 }
 
 template <class T>
@@ -46,13 +62,18 @@ nb::class_<Unlocking<T>> bind_shared(nb::module_& module, const char* name) {
   type.def(
           "__init__",
           [](Unlocking<T>* self, const Buffer& buffer) {
-            new (self) Unlocking<T>{share_unlocking<T>(buffer), buffer.span().context()};
+            const Span& span = buffer.span();
+            new (self) Unlocking<T>{share_unlocking<T>(buffer), span.context(),
+                                    span.guard() != nullptr ? span : Span()};
           },
           "buffer"_a)
       .def("size", without_gil(&T::size))
       .def("tell", without_gil(&T::tell))
       .def("seek", without_gil(&T::seek), "position"_a)
-      .def("close", without_gil(&T::close));
+      .def("close", [](Unlocking<T>& self) {
+        blocking([&] { self.inner->close(); });
+        self.lent = {};
+      });
   return type;
 }
 
@@ -66,7 +87,7 @@ void bind_buffer_io(nb::module_& module) {
       .def(
           "read",
           [](const Reader& self, MemoryArg out) {
-            return with_memory(out, Use::destination, self.context,
+            return with_memory(out, Use::destination, self,
                                [&](const Span& span, const After& after) {
                                  return self.inner->read(span, after);
                                });
@@ -76,7 +97,7 @@ void bind_buffer_io(nb::module_& module) {
           "read_at",
           [](const Reader& self, MemoryArg out, CountArg offset) {
             const std::size_t start = to_count(offset, "offset");
-            return with_memory(out, Use::destination, self.context,
+            return with_memory(out, Use::destination, self,
                                [&](const Span& span, const After& after) {
                                  return self.inner->read_at(span, start, after);
                                });
@@ -92,22 +113,20 @@ void bind_buffer_io(nb::module_& module) {
       .def(
           "write",
           [](const Writer& self, MemoryArg data) {
-            return with_memory(data, Use::source, self.context,
-                               [&](const Span& span, const After& after) {
-                                 self.inner->write(span, after);
-                                 return span.size();
-                               });
+            return with_memory(data, Use::source, self, [&](const Span& span, const After& after) {
+              self.inner->write(span, after);
+              return span.size();
+            });
           },
           "data"_a)
       .def(
           "write_at",
           [](const Writer& self, MemoryArg data, CountArg offset) {
             const std::size_t start = to_count(offset, "offset");
-            return with_memory(data, Use::source, self.context,
-                               [&](const Span& span, const After& after) {
-                                 self.inner->write_at(span, start, after);
-                                 return span.size();
-                               });
+            return with_memory(data, Use::source, self, [&](const Span& span, const After& after) {
+              self.inner->write_at(span, start, after);
+              return span.size();
+            });
           },
           "data"_a, "offset"_a);
 }

@@ -38,6 +38,26 @@ nb::object checked(PyObject* result);
 /// A name that is never freed, for a function-local static.
 nb::handle intern(const char* name);
 
+/// A member of a module, imported at first use and never freed. An import may give up the GIL, so
+/// in the initialiser of a static it could deadlock with a thread that waits for that static.
+class LazyImport {
+ public:
+  constexpr LazyImport(const char* module, const char* name) noexcept
+      : module_(module), name_(name) {}
+
+  nb::handle get() {
+    if (member_ == nullptr) {
+      member_ = nb::getattr(nb::module_::import_(module_), name_).release().ptr();
+    }
+    return member_;
+  }
+
+ private:
+  const char* module_;
+  const char* name_;
+  PyObject* member_ = nullptr;
+};
+
 /// The attribute, or an invalid object if there is none. A missing one costs no exception.
 nb::object find_attribute(nb::handle object, nb::handle name);
 nb::object find_attribute(nb::handle object, const char* name);

@@ -1,5 +1,6 @@
 #include "headrace/copy.hpp"
 
+#include <array>
 #include <utility>
 
 #include "future.hpp"
@@ -14,60 +15,68 @@ std::optional<Context> context_of(const Span& to, const Span& from) {
   return to.context() ? to.context() : from.context();
 }
 
-Shape extents_of(MemoryArg object) {
-  Layout layout;
-  take_memory(object, {.layout = &layout});
-  return layout.shape;
+/// Whether an element has the same place in the memory of both.
+bool lie_alike(MemoryArg destination, MemoryArg source) {
+  Layout to;
+  Layout from;
+  take_memory(destination, {.layout = &to, .any_strides = true, .term = Term::one_call});
+  take_memory(source, {.layout = &from, .any_strides = true, .term = Term::one_call});
+  return to.shape == from.shape && to.strides == from.strides;
 }
 
 /// The destination and the source.
-std::pair<Memory, Memory> take_both(MemoryArg destination, MemoryArg source, Ordering& ordering) {
-  bool to_columns = false;
-  bool from_columns = false;
-  Ordering* const automatic = ordering.if_automatic();
-  std::pair both = {
-      take_memory(destination,
-                  {.use = Use::destination, .ordering = automatic, .column_major = &to_columns}),
-      take_memory(source, {.ordering = automatic, .column_major = &from_columns})};
-  if (to_columns != from_columns && extents_of(destination) == extents_of(source)) {
-    throw InvalidArgument(
-        "cannot copy between a row-major and a column-major array of one shape: bytes move in "
-        "memory order, which would scramble the elements");
+std::pair<Memory, Memory> take_both(MemoryArg destination, MemoryArg source, Ordering& ordering,
+                                    Term term) {
+  bool to_permuted = false;
+  bool from_permuted = false;
+  const auto request = [&](Use use, bool& permuted) -> Request {
+    return {.use = use,
+            .ordering = ordering.if_automatic(),
+            .order = Order::any,
+            .permuted = &permuted,
+            .term = term};
+  };
+  std::pair both = {take_memory(destination, request(Use::destination, to_permuted)),
+                    take_memory(source, request(Use::source, from_permuted))};
+  if ((to_permuted || from_permuted) && !lie_alike(destination, source)) {
+    refuse_order({.use = from_permuted ? Use::source : Use::destination});
   }
   return both;
 }
 
 void copy_now(MemoryArg destination, MemoryArg source, const NoStream& /*none*/, AfterArg after) {
   Ordering ordering(after);
-  const std::pair both = take_both(destination, source, ordering);
+  const std::pair both = take_both(destination, source, ordering, Term::one_call);
   const After& wait = ordering.finish(context_of(both.first.span, both.second.span));
   blocking([&] { copy(both.first.span, both.second.span, wait); });
+  both.first.require_unmoved();
+  both.second.require_unmoved();
 }
 
 WatchedStreamFuture queue_copy(MemoryArg destination, MemoryArg source, StreamArg given,
                                AfterArg after) {
   const Stream any = to_stream(given);
   Ordering ordering(after, any);
-  std::pair both = take_both(destination, source, ordering);
+  std::pair both = take_both(destination, source, ordering, Term::one_transfer);
+  const std::array lenders = {both.first.lender, both.second.lender};
   const Span to = std::move(both.first).owned();
   const Span from = std::move(both.second).owned();
   const std::optional<Context> context = context_of(to, from);
   const After& wait = ordering.finish(context);
-  return blocking([&] {
-    const Stream stream = any.in(context ? *context : any.context());
-    return WatchedStreamFuture(copy(to, from, stream, wait), stream);
-  });
+  const Stream stream = any.in(context ? *context : blocking([&] { return any.context(); }));
+  WatchedStreamFuture future(blocking([&] { return copy(to, from, stream, wait); }), stream);
+  note_stream(lenders, given, stream);
+  return future;
 }
 
 }  // namespace
 
 void bind_copy(nb::module_& module) {
-  module.def(
-      "copy", copy_now, "dst"_a, "src"_a, "stream"_a = nb::none(), nb::kw_only(),
-      "after"_a = nb::none(),
-      "Copy between memory of any two kinds, and return when the bytes have arrived.\n\n"
-      "The two must have the same size in bytes, and must not overlap. Bytes move in memory\n"
-      "order, so arrays of one shape must be both row-major or both column-major.");
+  module.def("copy", copy_now, "dst"_a, "src"_a, "stream"_a = nb::none(), nb::kw_only(),
+             "after"_a = nb::none(),
+             "Copy between memory of any two kinds, and return when the bytes have arrived.\n\n"
+             "The two must have the same size in bytes, and must not overlap. Both must be\n"
+             "row-major, or else have the same shape and strides, without gaps.");
   module.def(
       "copy", queue_copy, "dst"_a, "src"_a, "stream"_a = nb::none(), nb::kw_only(),
       "after"_a = nb::none(),

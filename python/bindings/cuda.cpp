@@ -26,6 +26,7 @@ std::function<void()> releaser(nb::handle release, nb::handle kept) {
 
 Stream wrap_stream(StreamArg object, nb::handle release) {
   Stream stream = to_stream(object);
+  remember_stream(object, /*is_new=*/false);
   if (release.is_none()) return stream;
   return Stream::wrap(stream.handle(), stream.context(), releaser(release, object));
 }
@@ -80,8 +81,9 @@ void bind_device(nb::class_<Device>& type) {
 }
 
 std::uintptr_t device_address(const Context& context, MemoryArg memory) {
-  const void* host =
-      PyLong_Check(memory.ptr()) ? to_handle<void>(memory) : take_memory(memory, {}).span.data();
+  const void* host = PyLong_Check(memory.ptr())
+                         ? to_handle<void>(memory)
+                         : take_memory(memory, {.order = Order::any}).span.data();
   return reinterpret_cast<std::uintptr_t>(blocking([&] { return context.device_address(host); }));
 }
 
@@ -118,10 +120,12 @@ void bind_context(nb::class_<Context>& type) {
 void bind_stream(nb::class_<Stream>& type) {
   type.def(
           "__init__",
-          [](Stream* self, PlaceArg device, bool is_blocking, int priority) {
+          [](nb::pointer_and_handle<Stream> self, PlaceArg device, bool is_blocking, int priority) {
             const Context context = to_context(device);
             const StreamOptions options = {.blocking = is_blocking, .priority = priority};
-            blocking([&] { new (self) Stream(Stream::create(context, options)); });
+            blocking([&] { new (self.p) Stream(Stream::create(context, options)); });
+            nb::inst_mark_ready(self.h);
+            remember_stream(self.h, /*is_new=*/true);
           },
           "device"_a = nb::none(), nb::kw_only(), "blocking"_a = false, "priority"_a = 0,
           "Create a stream on `device`, or else in the current context or on the first GPU.\n\n"

@@ -76,7 +76,7 @@ struct ExchangeApi {
   void* allocate;
   int (*export_tensor)(void* object, Versioned** out);
   void* import_tensor;
-  void* borrow_tensor;
+  int (*borrow_tensor)(void* object, Tensor* out);  ///< May be null.
   int (*current_stream)(std::int32_t device_type, std::int32_t device_id, void** out);
 };
 

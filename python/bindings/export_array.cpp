@@ -8,6 +8,8 @@
 #include "convert.hpp"
 #include "dlpack.hpp"
 #include "exports.hpp"
+#include "headrace/error.hpp"
+#include "loan.hpp"
 
 namespace headrace::python {
 namespace {
@@ -77,7 +79,11 @@ int refuse_buffer(Py_buffer* view, const char* message) {
 int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
   if (!nb::inst_ready(self)) return refuse_buffer(view, "the Buffer is not initialised");
   const Buffer& buffer = *nb::inst_ptr<Buffer>(self);
-  if (buffer.closed()) return refuse_buffer(view, "the buffer is closed");
+  try {
+    held(buffer);
+  } catch (const InvalidArgument& error) {
+    return refuse_buffer(view, error.what());
+  }
   if (buffer.device().kind == MemoryKind::device) {
     return refuse_buffer(view, "the host cannot address device memory: use to_bytes() or copy()");
   }
@@ -108,6 +114,14 @@ void release_buffer(PyObject* /*self*/, Py_buffer* view) noexcept {
   delete static_cast<Lent*>(view->internal);
 }
 
+int traverse_buffer(PyObject* self, visitproc visit, void* arg) noexcept {
+  Py_VISIT(Py_TYPE(self));
+  PyObject* lender =
+      nb::inst_ready(self) ? Loan::referent_of(*nb::inst_ptr<Buffer>(self)) : nullptr;
+  Py_VISIT(lender);
+  return 0;
+}
+
 /// The Buffers whose `__cuda_array_interface__` has been read, each until it dies.
 std::unordered_map<PyObject*, nb::weakref>& described() {
   static auto& all = *new std::unordered_map<PyObject*, nb::weakref>;
@@ -126,6 +140,7 @@ nb::typed<nb::dict, nb::str, nb::any> cuda_array_interface(nb::pointer_and_handl
   if (kind != MemoryKind::device && kind != MemoryKind::managed) {
     throw nb::attribute_error("host memory has no __cuda_array_interface__");
   }
+  held(buffer);
   const unsigned bits = buffer.dtype().bits();
   if (bits % 8 != 0) {
     throw nb::attribute_error("__cuda_array_interface__ has no elements smaller than a byte");
@@ -163,9 +178,10 @@ bool may_have_interface_views(nb::handle self) {
 }
 
 const PyType_Slot* buffer_slots() {
-  static const std::array<PyType_Slot, 3> slots = {{
+  static const std::array<PyType_Slot, 4> slots = {{
       {Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
       {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)},
+      {Py_tp_traverse, reinterpret_cast<void*>(traverse_buffer)},
       {0, nullptr},
   }};
   return slots.data();

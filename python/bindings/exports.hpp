@@ -6,7 +6,7 @@
 // Offering a Buffer's memory to other libraries.
 namespace headrace::python {
 
-/// The buffer protocol, for the type's constructor.
+/// The buffer protocol and garbage collection, for the type's constructor.
 const PyType_Slot* buffer_slots();
 /// `__cuda_array_interface__` and `__array__`.
 void bind_array_exports(nb::class_<Buffer>& type);
@@ -16,9 +16,9 @@ bool may_have_interface_views(nb::handle self);
 void bind_dlpack_export(nb::class_<Buffer>& type);
 
 /// A copy, which another thread cannot close while this one is without the GIL. Throws if it is
-/// closed already.
+/// closed already, or if torch has taken its memory away.
 inline Buffer held(const Buffer& buffer) {
-  buffer.span();
+  if (const Span::Guard* guard = buffer.span().guard()) guard->require_memory();
   return buffer;
 }
 

@@ -26,12 +26,15 @@ template <Use use>
 std::uint64_t transfer(const File& file, MemoryArg object, CountArg offset, AfterArg after) {
   const std::uint64_t start = to_count(offset, "offset");
   Ordering ordering(after);
-  const Memory memory = take_memory(object, {.use = use, .ordering = ordering.if_automatic()});
+  const Memory memory = take_memory(
+      object, {.use = use, .ordering = ordering.if_automatic(), .term = Term::one_call});
   const After& wait = ordering.finish(memory.span.context());
-  return blocking([&] {
+  const std::uint64_t moved = blocking([&] {
     return use == Use::destination ? file.read(memory.span, start, wait)
                                    : file.write(memory.span, start, wait);
   });
+  memory.require_unmoved();
+  return moved;
 }
 
 template <Use use>
@@ -53,14 +56,19 @@ WatchedStreamFuture queue_transfer(const File& file, MemoryArg object, CountArg 
   const std::uint64_t start = to_count(offset, "offset");
   const Stream stream = to_stream(given);
   Ordering ordering(after, stream);
-  const Span span = take_memory(object, {.use = use, .ordering = ordering.if_automatic()}).owned();
+  Memory memory = take_memory(object, {.use = use, .ordering = ordering.if_automatic()});
+  const Lender lender = memory.lender;
+  const Span span = std::move(memory).owned();
   const After& wait = ordering.finish(span.context());
-  return blocking([&] {
-    StreamFuture future = use == Use::destination ? file.read_async(span, start, stream, wait)
+  auto [future, placed] = blocking([&] {
+    StreamFuture queued = use == Use::destination ? file.read_async(span, start, stream, wait)
                                                   : file.write_async(span, start, stream, wait);
-    const Stream placed = future.stream();
-    return WatchedStreamFuture(std::move(future).detach(), placed);
+    const Stream own = queued.stream();
+    return std::pair(std::move(queued).detach(), own);
   });
+  WatchedStreamFuture watched(std::move(future), placed);
+  note_stream({&lender, 1}, given, placed);
+  return watched;
 }
 
 nb::handle_t<File> enter(nb::pointer_and_handle<File> self) {
@@ -86,8 +94,8 @@ void bind_file(nb::module_& module) {
   nb::class_<File>(
       module, "File", nb::is_weak_referenceable(),
       "An open file, from `open`. It has no position, and any number of threads may share it.\n\n"
-      "Memory is any C- or Fortran-contiguous object with DLPack, `__cuda_array_interface__` or\n"
-      "the buffer protocol, and moves in memory order. A transfer of GPU memory starts after the\n"
+      "Memory is any C-contiguous object with DLPack, `__cuda_array_interface__` or the buffer\n"
+      "protocol, other than a masked array. A transfer of GPU memory starts after the\n"
       "work already queued on its producer's stream. `after` replaces that wait: an event, a\n"
       "stream, a list of them, or `READY` for none.\n\n"
       "`stream` is a Headrace, torch or CuPy stream, anything with `__cuda_stream__`, or a "

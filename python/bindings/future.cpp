@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <string>
+#include <unordered_set>
+#include <vector>
 
 #include "convert.hpp"
+#include "framework.hpp"
 #include "headrace/error.hpp"
 #include "interpreter.hpp"
 
@@ -25,16 +28,22 @@ std::optional<Future::Seconds> to_timeout(nb::handle timeout) {
 
 /// Empty unless the finished transfer has failed, and nobody has been told.
 std::string unseen_failure_of(const Future& future) {
+  const std::exception_ptr failure = future.unseen_failure();
   try {
-    if (const auto failure = future.unseen_failure()) std::rethrow_exception(failure);
+    if (failure) std::rethrow_exception(failure);
     return {};
   } catch (const std::exception& error) {
     return error.what();
   }
 }
 
-void warn_if_failed(const Future& future) {
-  const std::string failure = unseen_failure_of(future);
+/// Those of the WatchedFutures that are alive, and have not been warned of. The GIL guards it.
+std::unordered_set<const Future*>& watched_futures() {
+  static auto& all = *new std::unordered_set<const Future*>;
+  return all;
+}
+
+void warn_of(const std::string& failure) {
   if (failure.empty()) return;
   if (const EnterPython python{}) {
     const nb::error_scope pending;
@@ -68,6 +77,11 @@ void add_done_callback(nb::pointer_and_handle<WatchedFuture> self, CallbackArg c
       });
 }
 
+nb::any step(nb::handle future, nb::handle error) {
+  static constinit LazyImport function("headrace._awaiting", "step");
+  return nb::borrow<nb::any>(call_function(function.get(), nb::make_tuple(future, error)));
+}
+
 nb::str describe_future(nb::pointer_and_handle<WatchedFuture> self) {
   const WatchedFuture& future = *self.p;
   const nb::object name = self.h.type().attr("__name__");
@@ -83,17 +97,36 @@ nb::str describe_future(nb::pointer_and_handle<WatchedFuture> self) {
 
 }  // namespace
 
+WatchedFuture::WatchedFuture(Future future, std::optional<Stream> stream)
+    : future_(std::make_shared<const Future>(std::move(future))), kept_(std::move(stream)) {
+  watched_futures().insert(future_.get());
+}
+
 WatchedFuture::~WatchedFuture() {
-  if (!future_) return;
+  if (!future_ || watched_futures().erase(future_.get()) == 0) return;
   try {
     if (future_->done()) {
-      warn_if_failed(*future_);
+      warn_of(unseen_failure_of(*future_));
     } else {
-      future_->add_done_callback([kept = kept_](const Future& done) { warn_if_failed(done); });
+      future_->add_done_callback(
+          [kept = kept_](const Future& done) { warn_of(unseen_failure_of(done)); });
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // A forked child cannot use its parent's future, and the parent does the warning.
   }
+}
+
+void warn_of_unseen_failures() {
+  std::vector<std::string> failures;
+  std::erase_if(watched_futures(), [&](const Future* future) {
+    try {
+      failures.push_back(unseen_failure_of(*future));
+      return !failures.back().empty();
+    } catch (const Error&) {
+      return true;  // It is the parent's, in a forked child.
+    }
+  });
+  for (const std::string& failure : failures) warn_of(failure);
 }
 
 std::uint64_t WatchedFuture::result(std::optional<Future::Seconds> timeout) const {
@@ -160,6 +193,22 @@ void bind_future(nb::module_& module) {
                 .attr("__await__")();
           },
           nb::sig("def __await__(self) -> collections.abc.Generator[typing.Any, None, int]"))
+      // With these three it is a coroutine. asyncio would otherwise wrap it in one of its own,
+      // which tells it nothing of a cancellation that comes before the task's first step.
+      .def(
+          "send", [](nb::handle self, AnyArg /*value*/) { return step(self, nb::none()); },
+          "value"_a.none(), "For asyncio, which runs it as a coroutine.")
+      .def(
+          "throw", [](nb::handle self, AnyArg error) { return step(self, error); }, "error"_a,
+          "For asyncio: cancel the transfer, and raise `error` once it has stopped.")
+      .def(
+          "close",
+          [](const WatchedFuture& self) {
+            blocking([&] {
+              if (self->cancel()) self->wait();
+            });
+          },
+          "For asyncio: cancel the transfer and, if that is possible, wait until it has stopped.")
       .def("__repr__", describe_future);
 
   nb::class_<WatchedStreamFuture, WatchedFuture>(

@@ -10,17 +10,18 @@
 
 namespace headrace::python {
 
-/// Python's Future. All its spans must have owners, so that dropping it never waits.
+/// Python's Future. All its spans must have owners, so that dropping it never waits. Make and drop
+/// it with the GIL held.
 class WatchedFuture {
  public:
   /// Keeps `stream` until it is dropped and the transfer has finished.
-  explicit WatchedFuture(Future future, std::optional<Stream> stream = {})
-      : future_(std::make_shared<const Future>(std::move(future))), kept_(std::move(stream)) {}
+  explicit WatchedFuture(Future future, std::optional<Stream> stream = {});
   WatchedFuture(WatchedFuture&&) noexcept = default;
   /// Warns of a failure that nobody has seen, now or when it happens.
   ~WatchedFuture();
 
   const Future* operator->() const noexcept { return future_.get(); }
+  const std::shared_ptr<const Future>& shared() const noexcept { return future_; }
 
   std::uint64_t result(std::optional<Future::Seconds> timeout) const;
   ReportView report() const;
@@ -42,5 +43,9 @@ class WatchedStreamFuture : public WatchedFuture {
  private:
   Stream stream_;
 };
+
+/// Warns of the failures that nobody has seen among the futures that are still alive, as a process
+/// that ends may never drop them.
+void warn_of_unseen_failures();
 
 }  // namespace headrace::python

@@ -46,6 +46,7 @@ Integers::Integers(nb::handle object, std::string name) : name_(std::move(name))
 
 bool Integers::read_buffer(nb::handle object) {
   if (PyObject_CheckBuffer(object.ptr()) == 0) return false;
+  refuse_mask(object, {});
   const Py_buffer* view = nullptr;
   try {
     hold_ = hold_buffer(object, PyBUF_RECORDS_RO, view);

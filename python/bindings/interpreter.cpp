@@ -7,6 +7,7 @@
 #include <chrono>
 #include <thread>
 
+#include "future.hpp"
 #include "headrace/shutdown.hpp"
 
 namespace headrace::python {
@@ -88,11 +89,20 @@ void call_and_report(nb::handle function, const nb::tuple& arguments) noexcept {
   });
 }
 
-void bind_exit() {
+void bind_exit(nb::module_& module) {
   pthread_atfork(nullptr, nullptr, [] { visitors = 0; });
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function([] {
+  const auto finish_transfers = [] {
+    {
+      const LeavePython released;
+      shutdown();
+    }
+    warn_of_unseen_failures();
+  };
+  module.def("finish_transfers", finish_transfers,
+             "For the end of a process: cancel reads, wait for writes, and warn of failures.");
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function([finish_transfers] {
+    finish_transfers();
     const LeavePython released;
-    shutdown();
     exiting_thread = PyThread_get_thread_ident();
     wait_for_visitors();
   }));

@@ -6,6 +6,7 @@
 
 #include "headrace/error.hpp"
 #include "interpreter.hpp"
+#include "loan.hpp"
 #include "protocols.hpp"
 
 namespace headrace::python {
@@ -16,7 +17,23 @@ struct Producer {
   Family family = Family::other;
   const dlpack::ExchangeApi* api = nullptr;
   nb::object cupy_stream_getter;
+  bool masked = false;
 };
+
+/// An array that is to move as it lies in memory, as KvikIO has it.
+struct InMemoryOrder {
+  nb::object array;
+};
+
+bool is_masked(nb::handle type) {
+  const nb::tuple bases(type.attr("__mro__"));
+  return std::any_of(bases.begin(), bases.end(), [](nb::handle base) {
+    const std::string package = package_of(base);
+    const std::string name = to_text(base.attr("__name__"));
+    return (package == "numpy" && name == "MaskedArray") ||
+           (package == "torch" && name == "MaskedTensor");
+  });
+}
 
 Family family_of(nb::handle type) {
   for (const nb::handle base : nb::tuple(type.attr("__mro__"))) {
@@ -52,7 +69,7 @@ Producer producer_of(nb::handle type) {
   static Cache& cache = *new Cache;
 
   if (const auto found = cache.find(type.ptr()); found != cache.end()) return found->second.first;
-  Producer producer = {family_of(type), exchange_api_of(type), {}};
+  Producer producer = {family_of(type), exchange_api_of(type), {}, is_masked(type)};
   if (producer.family == Family::cupy) producer.cupy_stream_getter = cupy_stream_getter(type);
   const Cache dropped = cache.size() < limit ? Cache() : std::exchange(cache, {});
   cache.try_emplace(type.ptr(), producer, nb::borrow(type));
@@ -66,21 +83,27 @@ Memory take_own(nb::handle object, const Request& request) {
   if (request.ordering != nullptr && context) request.ordering->add_legacy_stream(*context);
   // The span and not the object, so that `close` knows of it.
   const auto release = [](void* held) { delete static_cast<Span*>(held); };
-  return {buffer.span().with_owner({}), Hold(new Span(buffer.span()), release)};
+  Memory memory = {buffer.span().with_owner({}), Hold(new Span(buffer.span()), release)};
+  if (const Loan* loan = Loan::of(memory.span)) {
+    loan->require_memory();
+    memory.lender = loan->lender();
+    memory.lender.kind = memory.span.kind();
+  }
+  return memory;
 }
 
-Memory take_any(nb::handle object, const Request& request) {
+Memory take_by_protocol(nb::handle object, const Producer& producer, const Request& request) {
   static const nb::handle dlpack_name = intern("__dlpack__");
   static const nb::handle interface_name = intern("__cuda_array_interface__");
 
-  if (nb::isinstance<Buffer>(object)) return take_own(object, request);
-  const auto [family, api, stream_getter] = producer_of(object.type());
+  const Family family = producer.family;
+  const dlpack::ExchangeApi* api = producer.api;
   if (family == Family::jax && request.use == Use::destination) {
     refuse(request, "is a JAX array, which is read-only: JAX assumes that its arrays never change");
   }
   // NumPy's DLPack lacks dates, structures and foreign byte orders; its buffers have them all.
   if (family == Family::numpy) return take_buffer(object, family, request);
-  if (family == Family::cupy) return take_cupy(object, stream_getter, request);
+  if (family == Family::cupy) return take_cupy(object, producer.cupy_stream_getter, request);
   // A JAX array becomes ready on no stream that could be called current.
   if (api != nullptr && family != Family::jax) return take_exchanged(object, family, *api, request);
   if (find_attribute(object, dlpack_name).is_valid()) return take_dlpack(object, family, request);
@@ -89,6 +112,67 @@ Memory take_any(nb::handle object, const Request& request) {
   }
   if (PyObject_CheckBuffer(object.ptr()) != 0) return take_buffer(object, family, request);
   wrong_type("memory must offer DLPack, __cuda_array_interface__ or the buffer protocol", object);
+}
+
+/// torch's export keeps the tensor alive but not its storage, which `Module.to` and `tensor.data =`
+/// replace. It also exports a tensor whose storage was shrunk or freed, as FSDP does, or that only
+/// wraps others.
+void hold_storage(nb::handle tensor, Memory& memory, const Request& request) {
+  static const nb::handle untyped_storage = intern("untyped_storage");
+  // Watching a block takes about 2 us, which from here on is little beside the transfer.
+  constexpr std::size_t least_guarded = 1 << 20;
+
+  if (memory.span.size() == 0) return;
+  const nb::object storage = call_method(tensor, untyped_storage);
+  const TorchBlock& block = memory.block.emplace(storage);
+  if (!block.covers(memory.span)) {
+    refuse(request, "has elements but no memory for them: its storage was freed, or is another's");
+  }
+  if (request.term == Term::one_call && memory.span.size() < least_guarded) {
+    memory.hold = Hold(storage);
+    return;
+  }
+  memory.hold = Hold(tensor);
+  Loan::make(memory, request.use, WatchedBlock::of(tensor, block));
+}
+
+[[noreturn]] void refuse_masked(const Request& request) {
+  refuse(request, "is a masked array, and its mask cannot move with it: pass its data or filled()");
+}
+
+Memory take_any(nb::handle object, const Request& request, bool ignore_mask) {
+  if (nb::isinstance<Buffer>(object)) return take_own(object, request);
+  const Producer producer = producer_of(object.type());
+  if (producer.masked && !ignore_mask) refuse_masked(request);
+  Memory memory = take_by_protocol(object, producer, request);
+  memory.lender = {.family = producer.family, .kind = memory.span.kind(), .array = object};
+  if (memory.span.size() == 0) memory.lender = {};
+  if (producer.family == Family::torch) hold_storage(object, memory, request);
+  return memory;
+}
+
+Memory take_as_it_lies(nb::handle object, Request request) {
+  request.order = Order::row_or_column_major;
+  Memory memory = take_any(object, request, /*ignore_mask=*/true);
+  if (request.layout != nullptr && !request.layout->row_major) {
+    *request.layout = {.shape = {static_cast<std::int64_t>(memory.span.size())}, .dtype = DType()};
+  }
+  return memory;
+}
+
+/// Whether the elements leave no gaps, in some order of the axes.
+bool is_dense_in_any_order(const Geometry& geometry) {
+  std::vector<std::pair<std::int64_t, std::int64_t>> axes;
+  for (std::size_t axis = 0; axis < geometry.shape.size(); ++axis) {
+    if (geometry.shape[axis] != 1) axes.emplace_back(geometry.strides[axis], geometry.shape[axis]);
+  }
+  std::ranges::sort(axes);
+  std::int64_t expected = geometry.unit;
+  for (const auto& [stride, extent] : axes) {
+    if (stride != expected) return false;
+    expected *= extent;
+  }
+  return true;
 }
 
 /// Whether the elements follow each other with the last index fastest, or else the first.
@@ -101,6 +185,16 @@ bool is_dense(const Geometry& geometry, bool row_major) {
     expected *= geometry.shape[axis];
   }
   return true;
+}
+
+/// For an array that is not row-major.
+void require_order(const Geometry& geometry, const Request& request) {
+  const bool takes_columns = request.order != Order::row_major || request.layout != nullptr;
+  if (takes_columns && is_dense(geometry, false)) return;
+  if (!is_dense_in_any_order(geometry)) {
+    refuse(request, "is not contiguous: a strided, reversed or broadcast array must be copied");
+  }
+  if (request.order != Order::any) refuse_order(request);
 }
 
 /// The elements from the first to the last, with the gaps.
@@ -121,14 +215,19 @@ std::uint64_t measure_strided(const Geometry& geometry, const Request& request) 
 }  // namespace
 
 Hold::Hold(nb::handle object) noexcept
-    : Hold(object.inc_ref().ptr(), [](void* held) { Py_DECREF(static_cast<PyObject*>(held)); }) {}
+    : Hold(
+          object.inc_ref().ptr(), [](void* held) { Py_DECREF(static_cast<PyObject*>(held)); },
+          object.ptr()) {}
 
 Hold::Hold(Hold&& other) noexcept
-    : resource_(other.resource_), release_(std::exchange(other.release_, nullptr)) {}
+    : resource_(other.resource_),
+      release_(std::exchange(other.release_, nullptr)),
+      referent_(std::exchange(other.referent_, nullptr)) {}
 
 Hold& Hold::operator=(Hold&& other) noexcept {
   std::swap(resource_, other.resource_);
   std::swap(release_, other.release_);
+  std::swap(referent_, other.referent_);
   return *this;
 }
 
@@ -136,24 +235,43 @@ Hold::~Hold() {
   if (release_ != nullptr) park_at_exit([this] { release_(resource_); });
 }
 
-TorchBlock::TorchBlock(nb::handle storage) : storage_(storage) {
-  static const nb::handle data_ptr = intern("data_ptr");
-  static const nb::handle nbytes = intern("nbytes");
-  start_ = nb::cast<std::uintptr_t>(call_method(storage_, data_ptr));
-  size_ = start_ != 0 ? nb::cast<std::size_t>(call_method(storage_, nbytes)) : 0;
-}
-
-bool TorchBlock::covers(const Span& span) const noexcept {
-  const auto address = reinterpret_cast<std::uintptr_t>(span.data());
-  return address >= start_ && address - start_ + span.size() <= size_;
-}
-
 Span Memory::owned() && { return span.with_owner(share(std::move(hold))); }
 
+void Memory::require_unmoved() const {
+  if (span.guard() != nullptr) {
+    span.guard()->require_memory();
+  } else if (block && !block->is_current()) {
+    refuse_moved_block();
+  }
+}
+
 Memory take_memory(nb::handle object, const Request& request) {
-  Memory memory = take_any(object, request);
-  if (request.use == Use::destination && memory.span.read_only()) refuse(request, "is read-only");
+  const nb::handle array = without_wrapper(object);
+  Memory memory = array.is(object) ? take_any(array, request, /*ignore_mask=*/false)
+                                   : take_as_it_lies(array, request);
+  if (request.ordering != nullptr) follow_copies(memory.lender, *request.ordering);
+  if (request.use == Use::destination) {
+    if (memory.span.read_only()) refuse(request, "is read-only");
+    if (request.term != Term::many_transfers) note_write(memory.lender);
+  }
   return memory;
+}
+
+nb::handle without_wrapper(nb::handle object) {
+  static const nb::handle wrapper = nb::type<InMemoryOrder>();
+  return object.type().is(wrapper) ? nb::handle(nb::cast<const InMemoryOrder&>(object).array)
+                                   : object;
+}
+
+void refuse_mask(nb::handle object, const Request& request) {
+  if (producer_of(object.type()).masked) refuse_masked(request);
+}
+
+void refuse_order(const Request& request) {
+  refuse(request,
+         "is not contiguous in row-major order, so its values would be permuted: pass a row-major "
+         "array, such as numpy.ascontiguousarray(a) or tensor.contiguous(), or, for the bytes as "
+         "they lie in memory, the transpose that is row-major, such as a.T");
 }
 
 std::size_t measure(const Geometry& geometry, const Request& request) {
@@ -170,11 +288,11 @@ std::size_t measure(const Geometry& geometry, const Request& request) {
   if (geometry.strides != nullptr && !is_dense(geometry, true)) {
     if (request.any_strides) {
       bits = measure_strided(geometry, request) * geometry.element_bits;
-    } else if (!is_dense(geometry, false)) {
-      refuse(request, "is not contiguous: a strided, reversed or broadcast array must be copied");
+    } else {
+      require_order(geometry, request);
     }
     if (request.layout != nullptr) request.layout->row_major = false;
-    if (request.column_major != nullptr) *request.column_major = is_dense(geometry, false);
+    if (request.permuted != nullptr) *request.permuted = true;
   }
   return bits / 8 + (bits % 8 != 0 ? 1 : 0);
 }
@@ -189,6 +307,16 @@ Span make_span(std::uintptr_t address, std::size_t size, bool cuda, bool read_on
 void refuse(const Request& request, std::string_view problem) {
   throw InvalidArgument((request.use == Use::source ? "the source " : "the destination ") +
                         std::string(problem));
+}
+
+void bind_memory(nb::module_& module) {
+  nb::class_<InMemoryOrder>(
+      module, "InMemoryOrder", nb::is_final(),
+      "Stands for a C- or Fortran-contiguous array's bytes as they lie, without any mask.")
+      .def(
+          "__init__",
+          [](InMemoryOrder* self, MemoryArg array) { new (self) InMemoryOrder{nb::borrow(array)}; },
+          "array"_a);
 }
 
 }  // namespace headrace::python

@@ -16,6 +16,9 @@ NB_MODULE(_core, module) {
   bind_errors(module);
   bind_cuda(module);
   bind_ordering(module);
+  bind_lender(module);
+  bind_torch_storage(module);
+  bind_memory(module);
   bind_buffer(module);
   bind_allocation(module);
   bind_report(module);
@@ -34,5 +37,5 @@ NB_MODULE(_core, module) {
   bind_vector(module);
   bind_safetensors(module);
   bind_npy(module);
-  bind_exit();
+  bind_exit(module);
 }

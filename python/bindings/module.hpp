@@ -8,9 +8,12 @@ namespace nb = nanobind;
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
 
 void bind_errors(nb::module_& module);
-void bind_exit();
+void bind_exit(nb::module_& module);
 void bind_cuda(nb::module_& module);
 void bind_ordering(nb::module_& module);
+void bind_lender(nb::module_& module);
+void bind_torch_storage(nb::module_& module);
+void bind_memory(nb::module_& module);
 void bind_buffer(nb::module_& module);
 void bind_allocation(nb::module_& module);
 void bind_report(nb::module_& module);

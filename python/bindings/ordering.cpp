@@ -104,6 +104,12 @@ void Ordering::add_stream(std::uintptr_t handle, Context context) {
   }
 }
 
+void Ordering::add_copying_stream(std::uintptr_t handle, Context context) {
+  if (std::ranges::find(copying_, std::pair(handle, context)) != copying_.end()) return;
+  copying_.emplace_back(handle, context);
+  add_stream(handle, context);
+}
+
 std::uintptr_t Ordering::add_consumer_stream(int device) {
   if (own_stream_) return *own_stream_;
   return handle_of(after_.add_consumer_stream(Device(device).context()));
@@ -112,7 +118,7 @@ std::uintptr_t Ordering::add_consumer_stream(int device) {
 const After& Ordering::finish(std::optional<Context> context) {
   if (given_.is_none()) {
     // Outside a stream, the default already means the legacy streams, and is the fastest case.
-    if (own_stream_ || !after_.is_default()) {
+    if (own_stream_ || !after_.is_default() || !copying_.empty()) {
       for (const Context legacy : legacy_) after_.add(Stream::legacy(legacy));
     }
     return after_;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "convert.hpp"
@@ -37,6 +38,8 @@ class Ordering {
 
   void add_legacy_stream(Context context);
   void add_stream(std::uintptr_t handle, Context context);
+  /// As `add_stream`, for pinned memory, which by default waits for nothing.
+  void add_copying_stream(std::uintptr_t handle, Context context);
   /// The stream that a DLPack producer is to put behind its work. Call it without the GIL.
   std::uintptr_t add_consumer_stream(int device);
 
@@ -50,6 +53,7 @@ class Ordering {
   std::optional<std::uintptr_t> own_stream_;  // Never 0, which DLPack forbids.
   After after_;
   std::vector<Context> legacy_;
+  std::vector<std::pair<std::uintptr_t, Context>> copying_;
 };
 
 /// Makes later work on `consumer` wait for what is now queued on `producer`.

@@ -13,9 +13,6 @@
 // One function for each protocol through which an object can give its memory.
 namespace headrace::python {
 
-/// The libraries that need more care, or allow more speed, than the protocols alone.
-enum class Family : std::uint8_t { other, numpy, torch, cupy, jax };
-
 Memory take_buffer(nb::handle object, Family family, const Request& request);
 Memory take_array_interface(nb::handle object, nb::handle interface, const Request& request);
 Memory take_dlpack(nb::handle object, Family family, const Request& request);

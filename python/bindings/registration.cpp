@@ -15,7 +15,7 @@ HeldRegistration register_object(MemoryArg object) {
   if (nb::isinstance<File>(object)) {
     return HeldRegistration::make<Registration>(nb::cast<const File&>(object));
   }
-  return HeldRegistration::make<Registration>(take_memory(object, {}).owned());
+  return HeldRegistration::make<Registration>(take_memory(object, {.order = Order::any}).owned());
 }
 
 nb::handle_t<HeldRegistration> enter_registration(nb::pointer_and_handle<HeldRegistration> self) {

@@ -84,10 +84,13 @@ Hold hold_buffer(nb::handle object, int flags, const Py_buffer*& view) {
   auto buffer = std::make_unique<Py_buffer>();
   if (PyObject_GetBuffer(object.ptr(), buffer.get(), flags) != 0) throw nb::python_error();
   view = buffer.get();
-  return {buffer.release(), [](void* held) {
-            const std::unique_ptr<Py_buffer> owned(static_cast<Py_buffer*>(held));
-            PyBuffer_Release(owned.get());
-          }};
+  const auto release = [](void* held) {
+    const std::unique_ptr<Py_buffer> owned(static_cast<Py_buffer*>(held));
+    PyBuffer_Release(owned.get());
+  };
+  // Before Python 3.12.7, collecting a memoryview that is still exported crashes.
+  const bool collectable = view->obj != nullptr && !PyMemoryView_Check(view->obj);
+  return {buffer.release(), release, collectable ? view->obj : nullptr};
 }
 
 Memory take_buffer(nb::handle object, Family family, const Request& request) {

@@ -87,21 +87,6 @@ void refuse_lazy_view(nb::handle tensor, bool may_be_complex, const Request& req
   }
 }
 
-/// torch's export keeps the tensor alive but not its storage, which `Module.to` and `tensor.data =`
-/// replace. It also exports a tensor whose storage was shrunk or freed, as FSDP does, or that only
-/// wraps others.
-void hold_storage(nb::handle tensor, Memory& memory, const Request& request) {
-  static const nb::handle untyped_storage = intern("untyped_storage");
-  if (memory.span.size() == 0) return;
-  const nb::object storage = call_method(tensor, untyped_storage);
-  if (!memory.block.emplace(storage).covers(memory.span)) {
-    refuse(request, "has elements but no memory for them: its storage was freed, or is another's");
-  }
-  using Both = std::array<Hold, 2>;
-  memory.hold = Hold(new Both{std::move(memory.hold), Hold(storage)},
-                     [](void* held) { delete static_cast<Both*>(held); });
-}
-
 /// Returns null, with a Python error set, if the producer raises.
 PyObject* request_capsule(nb::handle object, nb::handle stream) {
   static const nb::handle method = intern("__dlpack__");
@@ -162,7 +147,6 @@ Memory take_dlpack(nb::handle object, Family family, const Request& request) {
           ? cuda_capsule(array, family, static_cast<int>(to_integer(device[1])), request.ordering)
           : checked(request_capsule(array, nb::none()));
   Memory memory = take(capsule, request);
-  if (family == Family::torch) hold_storage(array, memory, request);
   const std::optional<Context> context = memory.span.context();
   if (!handshake && context && request.ordering) request.ordering->add_legacy_stream(*context);
   if (family == Family::jax) memory.span = memory.span.as_read_only();
@@ -172,15 +156,24 @@ Memory take_dlpack(nb::handle object, Family family, const Request& request) {
 
 Memory take_exchanged(nb::handle object, Family family, const dlpack::ExchangeApi& api,
                       const Request& request) {
-  dlpack::Versioned* managed = nullptr;
-  if (park_at_exit([&] { return api.export_tensor(object.ptr(), &managed); }) != 0) {
-    throw nb::python_error();
+  dlpack::Tensor tensor = {};
+  Memory memory;
+  // A torch tensor is held by other means, which spares a short call an export's allocation.
+  if (family == Family::torch && request.term == Term::one_call && api.borrow_tensor != nullptr) {
+    if (park_at_exit([&] { return api.borrow_tensor(object.ptr(), &tensor); }) != 0) {
+      throw nb::python_error();
+    }
+    memory.span = span_of(tensor, 0, request);
+  } else {
+    dlpack::Versioned* managed = nullptr;
+    if (park_at_exit([&] { return api.export_tensor(object.ptr(), &managed); }) != 0) {
+      throw nb::python_error();
+    }
+    memory = take(managed, request);
+    tensor = managed->tensor;
   }
-  Memory memory = take(managed, request);
-  const dlpack::Tensor& tensor = managed->tensor;
   if (family == Family::torch) {
     refuse_lazy_view(object, tensor.dtype.code == dlpack::complex_code, request);
-    hold_storage(object, memory, request);
   }
   if (const std::optional<Context> context = memory.span.context(); context && request.ordering) {
     void* stream = nullptr;

@@ -12,7 +12,7 @@ Importing starts no thread, loads no CUDA library and imports no array framework
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from headrace import _core, config, cufile, page_cache
+from headrace import _core, _workers, config, cufile, page_cache
 from headrace._aws import Credentials
 from headrace._buffer_io import BufferReader, BufferWriter
 from headrace._core import (
@@ -56,6 +56,8 @@ if TYPE_CHECKING:
     from headrace._paths import include_path as include_path
 
 __version__: str = _core.version()
+
+_workers.install()
 
 __all__ = [
     "READY",

@@ -62,7 +62,7 @@ class _BufferIO(io.RawIOBase):
 
 
 class BufferReader(_BufferIO):
-    """Reads a Buffer, or any other contiguous memory, like a binary file."""
+    """Reads a Buffer, or any other row-major memory, like a binary file."""
 
     _native: _core.BufferReader
 
@@ -108,7 +108,7 @@ class BufferReader(_BufferIO):
 
 
 class BufferWriter(_BufferIO):
-    """Writes a Buffer, or any other contiguous memory, like a binary file that cannot grow.
+    """Writes a Buffer, or any other row-major memory, like a binary file that cannot grow.
 
     A write that does not fit raises ValueError, and changes nothing.
     """

@@ -203,6 +203,19 @@ class Ready:
 
 READY: Ready = ...
 
+def lasting_stream(device: object) -> Stream:
+    """A new stream that is never destroyed."""
+
+def torch_block_is_watched(storage: Any) -> bool: ...
+def torch_block_set_fate(storage: Any, fate: int, keeper: Any | None) -> None: ...
+
+class InMemoryOrder:
+    """
+    Stands for a C- or Fortran-contiguous array's bytes as they lie, without any mask.
+    """
+
+    def __init__(self, array: object) -> None: ...
+
 class Buffer:
     """
     A row-major array in memory of any kind, from `empty` or `view`.
@@ -319,10 +332,10 @@ def view(
     context: object | None = None,
 ) -> Buffer:
     """
-    See any contiguous memory as a Buffer, which keeps it alive. Nothing is copied.
+    See any row-major memory as a Buffer, which keeps it alive. Nothing is copied.
 
-    The legacy default stream is made to wait for the producer's. A Fortran-ordered
-    array, or one of a type that a Buffer lacks, is seen as flat bytes. `shape` and `dtype`
+    The legacy default stream is made to wait for the producer's. An array
+    of a type that a Buffer lacks, is seen as flat bytes. `shape` and `dtype`
     see the same bytes as another array, and `context` in another context that reaches them.
     """
 
@@ -474,6 +487,19 @@ class Future:
         """What the transfer did. Waits for it, and does not raise its error."""
 
     def __await__(self) -> Generator[Any, None, int]: ...
+    def send(self, value: Any | None) -> Any:
+        """For asyncio, which runs it as a coroutine."""
+
+    def throw(self, error: Any) -> Any:
+        """
+        For asyncio: cancel the transfer, and raise `error` once it has stopped.
+        """
+
+    def close(self) -> None:
+        """
+        For asyncio: cancel the transfer and, if that is possible, wait until it has stopped.
+        """
+
     def __repr__(self) -> str: ...
 
 class StreamFuture(Future):
@@ -493,8 +519,8 @@ class File:
     """
     An open file, from `open`. It has no position, and any number of threads may share it.
 
-    Memory is any C- or Fortran-contiguous object with DLPack, `__cuda_array_interface__` or
-    the buffer protocol, and moves in memory order. A transfer of GPU memory starts after the
+    Memory is any C-contiguous object with DLPack, `__cuda_array_interface__` or the buffer
+    protocol, other than a masked array. A transfer of GPU memory starts after the
     work already queued on its producer's stream. `after` replaces that wait: an event, a
     stream, a list of them, or `READY` for none.
 
@@ -862,8 +888,8 @@ def copy(
     """
     Copy between memory of any two kinds, and return when the bytes have arrived.
 
-    The two must have the same size in bytes, and must not overlap. Bytes move in memory
-    order, so arrays of one shape must be both row-major or both column-major.
+    The two must have the same size in bytes, and must not overlap. Both must be
+    row-major, or else have the same shape and strides, without gaps.
     """
 
 @overload
@@ -1160,6 +1186,7 @@ class ArrowSink:
     """Where pyarrow's writer puts its bytes."""
 
     def stand_in(self, batch: RecordBatch) -> RecordBatch: ...
+    def download(self, batch: RecordBatch) -> RecordBatch: ...
     def write(self, data: object) -> None: ...
 
 def arrow_read_ipc(
@@ -1237,6 +1264,7 @@ class SafetensorsLoading:
         framework: str | None,
         names: Any | None,
         slices: list[Any],
+        variant: Any | None,
         progress: Any | None,
     ) -> None:
         """Take the arguments."""
@@ -1255,7 +1283,9 @@ class SafetensorsLoading:
 
 SAFETENSORS_READ_AHEAD: int = 536870912
 
-def safetensors_info(locations: list[Any], keywords: dict[str, Any]) -> list[Any]:
+def safetensors_info(
+    locations: list[Any], keywords: dict[str, Any], variant: Any | None
+) -> list[Any]:
     """The files, the metadata and the tensors."""
 
 def safetensors_load_into(
@@ -1263,6 +1293,7 @@ def safetensors_load_into(
     keywords: dict[str, Any],
     destinations: list[Any],
     strict: bool,
+    variant: Any | None,
     after: object | None,
     progress: Any | None,
 ) -> list[Any]:
@@ -1327,3 +1358,7 @@ def npy_tofile(
     array: object,
     keywords: dict[str, Any],
 ) -> None: ...
+def finish_transfers() -> None:
+    """
+    For the end of a process: cancel reads, wait for writes, and warn of failures.
+    """

@@ -9,10 +9,15 @@ def is_a(array: object, module: str, name: str) -> bool:
     return isinstance(array, getattr(sys.modules.get(module), name, ()))
 
 
+def refuse_mask(array: object, subject: str) -> None:
+    """Raises ValueError, which calls the array `subject`, if it is a masked array."""
+    if is_a(array, "numpy.ma", "MaskedArray"):
+        raise ValueError(f"{subject} has a mask, which would be lost: use its data or filled()")
+
+
 def require_plain(array: Any, subject: str) -> None:
     """Raises ValueError, which calls the array `subject`, unless it is only its elements."""
-    if is_a(array, "numpy.ma", "MaskedArray"):
-        raise ValueError(f"{subject} has a mask, which the format lacks: use its data or filled()")
+    refuse_mask(array, subject)
     if is_a(array, "torch", "Tensor") and (problem := _torch_problem(array)):
         raise ValueError(f"{subject} {problem}")
     if isinstance(array, list | tuple):

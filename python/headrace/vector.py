@@ -10,7 +10,7 @@ from typing import Any, SupportsIndex, TypeAlias, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from headrace import _core
+from headrace import _core, _plain_arrays
 from headrace._core import File, RawVector
 from headrace._types import Path
 
@@ -183,6 +183,7 @@ def copy(array: Any, dtype: DTypeLike | None = None) -> Array:
 
     For an array on a GPU, use `headrace.copy` into the result of `empty_like`.
     """
+    _plain_arrays.refuse_mask(array, "the array")
     values = np.asarray(array, None if isinstance(array, np.ndarray) else dtype)
     return _filled(empty_like(values, dtype), values)
 
@@ -193,6 +194,7 @@ _by_value = copy
 
 def asarray(array: Any, dtype: DTypeLike | None = None) -> Array:
     """As `copy`, unless the memory is already a vector's and has the type: that is shared."""
+    _plain_arrays.refuse_mask(array, "the array")
     is_list = isinstance(array, (list, tuple))
     values = array if isinstance(array, Array) else np.asarray(array, dtype if is_list else None)
     if _core.vector_raw(values) is None or (dtype is not None and values.dtype != np.dtype(dtype)):

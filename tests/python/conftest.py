@@ -74,6 +74,14 @@ def torch(real_gpu, cpu_torch):
     return cpu_torch
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def placed(request, cpu_torch):
+    """torch, and a device for it."""
+    if request.param == "cuda":
+        request.getfixturevalue("torch")
+    return cpu_torch, request.param
+
+
 @pytest.fixture
 def cupy(real_gpu):
     return pytest.importorskip("cupy")

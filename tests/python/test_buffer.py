@@ -107,7 +107,7 @@ def test_numpy_shares_the_memory_both_ways(dtype, shape, way, request):
         assert (back.shape, back.strides, back.dtype) == (shape, array.strides, array.dtype)
 
 
-@pytest.mark.parametrize("array", [np.ones((2, 3), order="F"), np.ones(6, ">f8"), np.ones(6, "m8")])
+@pytest.mark.parametrize("array", [np.ones(6, ">f8"), np.ones(6, "m8")])
 def test_what_a_buffer_cannot_describe_is_viewed_as_bytes(array):
     buffer = hr.view(array)
     assert (buffer.shape, buffer.dtype, bytes(buffer)) == ((48,), "uint8", array.tobytes("A"))

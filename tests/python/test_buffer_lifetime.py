@@ -161,20 +161,6 @@ def test_closing_needs_only_the_stream_to_have_finished(gpu, device):
         assert target.closed
 
 
-@pytest.mark.parametrize("queued", [False, True])
-def test_a_copy_does_not_transpose_in_silence(request, queued):
-    stream = hr.Stream.wrap(request.getfixturevalue("gpu").stream()) if queued else None
-    columns, rows = np.arange(6).reshape(2, 3).T, np.zeros((3, 2), "i8")
-    for target, source in [(rows, columns), (columns, rows), (hr.view(rows), columns)]:
-        with pytest.raises(ValueError, match="column-major"):
-            hr.copy(target, source, stream)
-    assert (columns.sum(), rows.sum()) == (15, 0)
-    alike, flat = np.zeros_like(columns), bytearray(48)
-    hr.copy(alike, columns)
-    hr.copy(flat, columns)
-    assert (alike.tolist(), flat) == (columns.tolist(), columns.tobytes("F"))
-
-
 def test_a_gpu_gets_no_misaligned_view(gpu):
     buffer = hr.empty(16)
     with pytest.raises(ValueError, match=r"float64.*multiple of 8"):

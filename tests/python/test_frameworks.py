@@ -91,14 +91,6 @@ def test_after_takes_a_frameworks_streams_and_events(request, file, path, name):
         assert path.read_bytes()[:100] == bytes([byte]) * 100
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def placed(request, cpu_torch):
-    """torch, and a device for it."""
-    if request.param == "cuda":
-        request.getfixturevalue("torch")
-    return cpu_torch, request.param
-
-
 def bytes_of(torch, tensor):
     return tensor.detach().cpu().contiguous().view(torch.uint8).numpy().tobytes()
 
@@ -120,7 +112,7 @@ def test_torch_parameters_and_odd_shapes(placed, file):
     parameter = torch.nn.Parameter(torch.empty((4, 8), device=device))
     assert file.read(parameter) == 128
     assert bytes_of(torch, parameter) == SAMPLE[:128]
-    assert file.read_async(parameter.T, 1).result() == 128
+    assert file.read_async(parameter.view(8, 4), 1).result() == 128
     assert bytes_of(torch, parameter) == SAMPLE[1:129]
     assert file.read(torch.empty((), device=device)) == 4
     assert file.read(torch.empty((0, 3), device=device)) == 0
@@ -133,6 +125,7 @@ def test_torch_views_whose_memory_differs_are_refused(placed, file, path):
         (values.conj(), "conjugate"),
         (values[:1].conj().imag, "negated"),
         (values[::2], "not contiguous"),
+        (values.view(2, 2).T, "row-major"),
         (values[:1].expand(4), "not contiguous"),
     ):
         for use in (file.read, file.write):
@@ -228,10 +221,11 @@ def test_cupy_allocators(cupy, file, allocate):
 
 def test_cupy_layouts(cupy, file):
     array = cupy.empty((4, 8), "i4", order="F")
-    assert file.read(array) == 128
+    assert file.read(array.T) == 128
     assert array.get(order="F").tobytes("F") == SAMPLE[:128]
-    with pytest.raises(ValueError, match="not contiguous"):
-        file.read(array[::2])
+    for other, message in ((array, "row-major"), (array[::2], "not contiguous")):
+        with pytest.raises(ValueError, match=message):
+            file.read(other)
     out = bytearray(3)
     hr.Batch().read_ranges(file, out, cupy.asarray([9]), cupy.asarray([3])).submit().result()
     assert out == SAMPLE[9:12]

@@ -40,12 +40,11 @@ def test_ml_dtypes(file, name):
         lambda: array.array("d", [0] * 8),
         lambda: (ctypes.c_int32 * 4 * 4)(),
         lambda: np.zeros((), "V64"),
-        lambda: np.zeros((8, 8), "u1").T,
         lambda: np.zeros((3, 64), "u1")[::5, None],
         lambda: memoryview(np.zeros(8, [("Ox", "f8")])),
     ],
 )
-def test_reads_in_memory_order(file, make):
+def test_anything_row_major_is_filled(file, make):
     out = make()
     assert file.read(out) == 64
     assert np.asarray(memoryview(out)).tobytes("A") == SAMPLE[:64]

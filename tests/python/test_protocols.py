@@ -43,7 +43,7 @@ def test_every_export_is_deleted_once(file, host, producer):
     ("shape", "details", "start", "size"),
     [
         ((2, 3), {"dtype": producers.BFLOAT16}, 0, 12),
-        ((2, 3), {"dtype": producers.FLOAT32, "strides": (1, 2)}, 0, 24),
+        ((2, 3), {"dtype": producers.FLOAT32, "strides": (3, 1)}, 0, 24),
         ((1, 5), {"strides": (99, 1), "byte_offset": 3}, 3, 5),
         ((), {"dtype": (2, 32, 4)}, 0, 16),
         ((6,), {"dtype": (17, 4, 1)}, 0, 3),
@@ -113,7 +113,6 @@ def test_host_memory_that_claims_to_be_cudas_is_refused(gpu, file, host, produce
 @pytest.mark.parametrize(
     ("shape", "entries", "size"),
     [
-        ((2, 3), {"typestr": "<f4", "strides": (4, 8)}, 24),
         ((2, 3), {"typestr": "<f4", "strides": (12, 4), "mask": None, "stream": None}, 24),
         (2, {"typestr": "<M8[ns]"}, 16),
         (2, {"typestr": "|V12"}, 24),

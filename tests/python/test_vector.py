@@ -200,7 +200,7 @@ def test_files_take_their_turn_after_the_legacy_stream(gpu, file):
     assert array.tobytes() == b"\7" * 4096 + SAMPLE[5:4101]
 
     slow_fill(array.ctypes.data, array.nbytes, 9)
-    assert file.write(array.T) == array.nbytes
+    assert file.write(array) == array.nbytes
     assert vector.fromfile(file, "uint8", array.size).tobytes() == b"\x09" * array.nbytes
     with pytest.raises(ValueError, match="not contiguous"):
         file.read(array[:, ::2])

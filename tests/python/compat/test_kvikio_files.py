@@ -214,7 +214,9 @@ def test_registered_memory(kvikio, path):
     for view in (out.slice(KiB, KiB), out):
         kvikio.memory_deregister(view)
     assert out == SAMPLE[: 64 * KiB]
-    assert kvikio.bounce_buffer_free() >= 0
+    staging = hr.stats().staging_bytes
+    assert staging > 0
+    assert (kvikio.bounce_buffer_free(), hr.stats().staging_bytes) == (0, staging)
     del view
     out.close()
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import headrace as hr
+from headrace._core import InMemoryOrder
 from headrace._types import Path
 
 _P = ParamSpec("_P")
@@ -68,12 +69,17 @@ def descriptor_path(descriptor: int) -> str:
     return f"/proc/self/fd/{descriptor}"
 
 
+def view(buf: Any) -> hr.Buffer:
+    """KvikIO takes C- and Fortran-contiguous arrays, and moves their bytes as they lie."""
+    return hr.view(InMemoryOrder(buf))
+
+
 def length(buf: Any) -> int:
     if type(buf) in (bytes, bytearray):
         return len(buf)
     # A view would make the legacy stream wait for the array's, so it is the last resort.
     nbytes = getattr(buf, "nbytes", None)
-    return nbytes if type(nbytes) is int else hr.view(buf).nbytes
+    return nbytes if type(nbytes) is int else view(buf).nbytes
 
 
 def extent(buf: Any, size: int | None, start: int = 0) -> int:

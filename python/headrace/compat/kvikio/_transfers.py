@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 import headrace as hr
-from headrace.compat.kvikio._conventions import length, on_device, runtime_errors
+from headrace._core import InMemoryOrder
+from headrace.compat.kvikio._conventions import length, on_device, runtime_errors, view
 
 
 class IOFuture:
@@ -73,10 +74,10 @@ class Piece(NamedTuple):
     def _memory(self) -> Any:
         """None for a part of device memory, as a slice would forget its producer's stream."""
         if self.size == length(self.buf):
-            return self.buf
-        return None if on_device(self.buf) else hr.view(self.buf).slice(self.start, self.size)
+            return InMemoryOrder(self.buf)
+        return None if on_device(self.buf) else view(self.buf).slice(self.start, self.size)
 
     def _ranges(self) -> tuple[hr.File, Any, list[int], list[int], list[int]]:
         # Nothing can be read from anywhere, even beyond the end.
         offset = self.offset if self.size else 0
-        return self.file, self.buf, [offset], [self.size], [self.start]
+        return self.file, InMemoryOrder(self.buf), [offset], [self.size], [self.start]

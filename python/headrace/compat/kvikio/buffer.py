@@ -4,7 +4,7 @@ import threading
 from typing import Any
 
 import headrace as hr
-from headrace.compat.kvikio._conventions import runtime_errors
+from headrace.compat.kvikio._conventions import runtime_errors, view
 
 __all__ = ["bounce_buffer_free", "memory_deregister", "memory_register"]
 
@@ -14,8 +14,8 @@ _lock = threading.Lock()
 
 
 def _addresses(buf: Any) -> range:
-    view = hr.view(buf)
-    return range(view.address, view.address + view.nbytes)
+    memory = view(buf)
+    return range(memory.address, memory.address + memory.nbytes)
 
 
 def _end_overlapping(addresses: range) -> None:
@@ -32,7 +32,7 @@ def memory_register(buf: Any) -> None:
         if not addresses or any(addresses[0] in r and addresses[-1] in r for r in _registrations):
             return
         _end_overlapping(addresses)
-        _registrations[addresses] = hr.register(buf)
+        _registrations[addresses] = hr.register(view(buf))
 
 
 @runtime_errors

@@ -4,6 +4,7 @@ import fcntl
 import os
 import pathlib
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import headrace as hr
@@ -99,14 +100,20 @@ class CuFile:
 
     @runtime_errors
     def close(self) -> None:
-        """Wait for the transfers in flight, and close. Closing again does nothing."""
+        """Wait for the transfers in flight, and close. Closing again does nothing.
+
+        Raises RuntimeError for a write that failed, unless its future has raised that.
+        """
+        self._end(hr.File.close)
+
+    def _end(self, end: Callable[[hr.File], None]) -> None:
         with self._lock:
             self._descriptor.close()
         try:
-            self._file.close()
+            end(self._file)
         finally:
             if self._direct is not None:
-                self._direct.close()
+                end(self._direct)
 
     @property
     def closed(self) -> bool:
@@ -133,7 +140,10 @@ class CuFile:
         return self
 
     def __exit__(self, exc_type: object, exc_val: object, exc_tb: object) -> None:
-        self.close()
+        if exc_type is None:
+            self.close()
+        else:
+            self._end(hr.File.discard)
 
     @runtime_errors
     def pread(

@@ -202,7 +202,10 @@ class RemoteFile:
         return self
 
     def __exit__(self, exc_type: object, exc_val: object, exc_tb: object) -> None:
-        self.close()
+        if exc_type is None:
+            self.close()
+        else:
+            self._handle.file.discard()
 
     def __str__(self) -> str:
         return f'<RemoteFile "{self._handle.file.location}">'
