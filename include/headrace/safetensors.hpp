@@ -19,7 +19,8 @@
 #include "headrace/slice.hpp"
 
 /// Checkpoints in the safetensors format. Every header that a call needs is checked before any
-/// tensor is read; a malformed one throws InvalidArgument, naming the file and the cause.
+/// tensor is read; a malformed one throws InvalidArgument, naming the file and the cause. A file
+/// that is written to during a load makes it throw.
 namespace headrace::safetensors {
 
 namespace detail {
@@ -27,7 +28,8 @@ class Loading;
 }
 
 /// Where a checkpoint is: a file, an index (a name that ends in ".json"), a model folder, or a list
-/// of these in which no tensor's name occurs twice.
+/// of these in which no tensor's name occurs twice. A folder stands for the one checkpoint that
+/// transformers, diffusers or PEFT would load from it.
 struct Locations {
   // NOLINTBEGIN(google-explicit-constructor)
   template <class One>
@@ -50,6 +52,9 @@ struct TensorInfo {
   std::size_t file = 0;      ///< Its position in `Info::files`.
   std::uint64_t offset = 0;  ///< From the start of that file.
   std::uint64_t nbytes = 0;
+  /// The header's word for a type that this release does not know. `dtype` then means nothing, and
+  /// a call that takes this tensor throws.
+  std::optional<std::string> unknown_dtype = {};
 };
 
 struct Info {
@@ -60,8 +65,8 @@ struct Info {
   std::vector<TensorInfo> tensors;
 };
 
-/// Reads only the headers.
-HEADRACE_API Info info(const Locations& locations);
+/// Reads only the headers. `variant` is as in `LoadOptions`.
+HEADRACE_API Info info(const Locations& locations, const std::string& variant = {});
 
 struct Tensor {
   std::string name;
@@ -76,6 +81,8 @@ struct Allocation {
 
 /// Allocates for a framework that needs to know shapes and types. It is called on the caller's
 /// thread with a few tensors at a time, in order and as sliced, while the earlier ones are read.
+/// If it throws OutOfMemory or std::bad_alloc, an iterator may let go of the last spans that it was
+/// given, and asks again later for fewer tensors.
 using Factory = std::function<Allocation(std::span<const TensorInfo>)>;
 
 struct LoadOptions {
@@ -87,6 +94,8 @@ struct LoadOptions {
   Allocator* allocator = nullptr;  ///< The default allocator if null.
   Factory factory = {};            ///< If given, it replaces `device` and `allocator`.
   OnProgress progress = {};
+  /// Such as "fp16", for a folder's "model.fp16.safetensors". If empty, plain names come first.
+  std::string variant = {};
 };
 
 /// Returns the tensors in the order of the files. They stay valid for as long as they are kept.
@@ -112,7 +121,8 @@ class HEADRACE_API Iterator {
 
 inline constexpr std::uint64_t default_read_ahead_bytes = std::uint64_t{512} << 20;
 
-/// As `load`, one tensor at a time. Those not yet asked for take at most `read_ahead_bytes`.
+/// As `load`, one tensor at a time. Those not yet asked for take at most `read_ahead_bytes`, and
+/// less once memory has run out.
 HEADRACE_API Iterator iterate(const Locations& locations, LoadOptions options = {},
                               std::uint64_t read_ahead_bytes = default_read_ahead_bytes);
 
@@ -143,6 +153,7 @@ struct LoadIntoOptions {
   bool strict = true;
   After after = {};
   OnProgress progress = {};
+  std::string variant = {};  ///< As in `LoadOptions`.
 };
 
 struct Unmatched {
@@ -151,8 +162,8 @@ struct Unmatched {
 };
 
 /// Fills existing memory, after checking every name, shape and type. A name may occur several
-/// times. Destinations that are the very same view are tied: the last one that is stored fills
-/// them. Any other overlap throws.
+/// times. Destinations that are the very same view are tied: one stored name fills them, and
+/// several must have the same bytes. Any other overlap throws.
 HEADRACE_API Unmatched load_into(const Locations& locations,
                                  const std::vector<Destination>& destinations,
                                  const LoadIntoOptions& options = {});

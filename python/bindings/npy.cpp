@@ -46,6 +46,7 @@ class StoredArray {
  public:
   StoredArray(const Location& location, const std::optional<npy::Raw>& raw)
       : file_(blocking([&] { return location.open(); })),
+        stamp_(blocking([&] { return file_.stamp(); })),
         info_(blocking([&] { return raw ? npy::info(file_, *raw) : npy::info(file_); })) {}
 
   const File& file() const noexcept { return file_; }
@@ -82,11 +83,14 @@ class StoredArray {
   }
 
   void fill(const npy::View& out, const Slices& slices, const After& after) const {
-    blocking(
-        [&] { npy::load_into(file_, out, {.slices = slices, .info = info_, .after = after}); });
+    blocking([&] {
+      npy::load_into(file_, out, {.slices = slices, .info = info_, .after = after});
+      file_.require_unchanged(stamp_);
+    });
   }
 
   File file_;
+  FileStamp stamp_;
   npy::Info info_;
 };
 

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "framework.hpp"
+#include "headrace/error.hpp"
 #include "interpreter.hpp"
 #include "location.hpp"
 #include "safetensors_arrays.hpp"
@@ -20,6 +21,10 @@ std::string to_name(nb::handle object, std::string_view what = "a tensor's name"
   const char* text = PyUnicode_AsUTF8AndSize(object.ptr(), &size);
   if (text == nullptr) throw nb::python_error();
   return {text, static_cast<std::size_t>(size)};
+}
+
+std::string to_variant(nb::handle variant) {
+  return variant.is_none() ? std::string() : to_name(variant, "variant");
 }
 
 template <class Values, class Convert>
@@ -51,16 +56,32 @@ safetensors::OnProgress to_progress(nb::handle function) {
   };
 }
 
+/// A framework's own error for want of memory, in the form that an iterator recovers from.
+struct FrameworkOutOfMemory : OutOfMemory {
+  explicit FrameworkOutOfMemory(nb::python_error& error)
+      : OutOfMemory("the framework is out of memory"), cause(share(std::move(error))) {}
+
+  std::shared_ptr<nb::python_error> cause;
+};
+
+/// NumPy and CuPy raise a MemoryError, but torch and JAX a RuntimeError.
+bool is_out_of_memory(const nb::python_error& error) {
+  return error.matches(PyExc_MemoryError) ||
+         (error.matches(PyExc_RuntimeError) &&
+          to_text(error.value()).find(" memory") != std::string::npos);
+}
+
 /// A load's options, and the arrays that the framework has made for it so far.
 class Loading {
  public:
   Loading(const Rows& locations, const Keywords& keywords, PlaceArg device, FrameworkArg framework,
-          AnyArg names, const Rows& slices, AnyArg progress)
+          AnyArg names, const Rows& slices, AnyArg variant, AnyArg progress)
       : framework_(framework, device),
         progress_(nb::borrow(progress)),
         locations_(to_locations(locations, keywords)) {
     options_.device = framework_.place();
     options_.progress = to_progress(progress_);
+    options_.variant = to_variant(variant);
     if (!names.is_none()) {
       options_.names.emplace();
       for (const nb::handle name : names) options_.names->push_back(to_name(name));
@@ -84,8 +105,13 @@ class Loading {
   }
 
   nb::any next() {
-    const auto tensor = blocking([&] { return iterator_ ? iterator_->next() : std::nullopt; });
-    return nb::borrow<nb::any>(tensor ? nb::object(hand_out(*tensor)) : nb::none());
+    try {
+      const auto tensor = blocking([&] { return iterator_ ? iterator_->next() : std::nullopt; });
+      drop_surplus();
+      return nb::borrow<nb::any>(tensor ? nb::object(hand_out(*tensor)) : nb::none());
+    } catch (const FrameworkOutOfMemory& error) {
+      throw nb::python_error(*error.cause);
+    }
   }
 
   void close() {
@@ -94,6 +120,15 @@ class Loading {
   }
 
  private:
+  struct Array {
+    nb::object object;
+    std::weak_ptr<const void> wanted;  ///< Expires when the library lets go of its span.
+  };
+
+  void drop_surplus() {
+    while (!arrays_.empty() && arrays_.back().wanted.expired()) arrays_.pop_back();
+  }
+
   void use_framework(bool together) {
     if (framework_.gives_buffers()) return;
     options_.factory = [this, together](std::span<const safetensors::TensorInfo> tensors) {
@@ -107,8 +142,16 @@ class Loading {
     for (const safetensors::TensorInfo& tensor : tensors) {
       blanks.push_back({tensor.shape, to_str(tensor.dtype.name()), tensor.nbytes});
     }
-    Framework::Arrays made = framework_.allocate(blanks, together);
-    arrays_.insert(arrays_.end(), made.objects.begin(), made.objects.end());
+    Framework::Arrays made;
+    try {
+      made = framework_.allocate(blanks, together);
+    } catch (nb::python_error& error) {
+      if (together || !is_out_of_memory(error)) throw;
+      throw FrameworkOutOfMemory(error);
+    }
+    const Span::Owner wanted = std::make_shared<char>();
+    for (Span& span : made.spans) span = span.with_owner(wanted);
+    for (nb::object& object : made.objects) arrays_.push_back({std::move(object), wanted});
     return {std::move(made.spans), std::move(made.after)};
   }
 
@@ -116,7 +159,7 @@ class Loading {
     if (framework_.gives_buffers()) {
       return nb::make_tuple(to_str(tensor.name), unlocking(tensor.buffer));
     }
-    const nb::object array = std::move(arrays_.front());
+    const nb::object array = std::move(arrays_.front().object);
     arrays_.pop_front();
     return nb::make_tuple(to_str(tensor.name), array);
   }
@@ -133,17 +176,19 @@ class Loading {
   nb::object progress_;
   safetensors::Locations locations_;
   safetensors::LoadOptions options_;
-  std::deque<nb::object> arrays_;
+  std::deque<Array> arrays_;
   std::optional<safetensors::Iterator> iterator_;
 };
 
-Rows info(const Rows& locations, const Keywords& keywords) {
+Rows info(const Rows& locations, const Keywords& keywords, AnyArg variant) {
+  const std::string wanted = to_variant(variant);
   const safetensors::Locations where = to_locations(locations, keywords);
-  const safetensors::Info found = blocking([&] { return safetensors::info(where); });
+  const safetensors::Info found = blocking([&] { return safetensors::info(where, wanted); });
   const auto describe = [](const safetensors::TensorInfo& tensor) {
     const nb::tuple shape(to_list(tensor.shape, std::identity()));
-    return nb::make_tuple(to_str(tensor.name), to_str(tensor.dtype.name()), shape, tensor.file,
-                          tensor.offset, tensor.nbytes);
+    const std::string dtype = tensor.unknown_dtype.value_or(std::string(tensor.dtype.name()));
+    return nb::make_tuple(to_str(tensor.name), to_str(dtype), shape, tensor.file, tensor.offset,
+                          tensor.nbytes);
   };
   const auto pair = [](const auto& item) {
     return nb::make_tuple(to_str(item.first), to_str(item.second));
@@ -153,7 +198,7 @@ Rows info(const Rows& locations, const Keywords& keywords) {
 }
 
 Rows load_into(const Rows& locations, const Keywords& keywords, const Rows& rows, bool strict,
-               AfterArg after, AnyArg progress) {
+               AnyArg variant, AfterArg after, AnyArg progress) {
   const safetensors::Locations where = to_locations(locations, keywords);
   GivenTensors given(Use::destination, after);
   std::vector<safetensors::Destination> destinations;
@@ -161,7 +206,8 @@ Rows load_into(const Rows& locations, const Keywords& keywords, const Rows& rows
     const std::string name = to_name(row[0]);
     destinations.push_back({name, given.take(name, row[1]), to_slices(row[2])});
   }
-  const safetensors::LoadIntoOptions options = {strict, given.after(), to_progress(progress)};
+  const safetensors::LoadIntoOptions options = {strict, given.after(), to_progress(progress),
+                                                to_variant(variant)};
   const auto left = blocking([&] { return safetensors::load_into(where, destinations, options); });
   return nb::list(nb::make_tuple(to_list(left.missing, to_str), to_list(left.unexpected, to_str)));
 }
@@ -172,7 +218,8 @@ void save_tensors(const Rows& rows, LocationArg location, const Keywords& keywor
   safetensors::SaveOptions options = {.progress = to_progress(progress)};
   if (!shard_bytes.is_none()) options.shard_bytes = to_count(shard_bytes, "shard_bytes");
   for (const nb::handle row : metadata) {
-    options.metadata[to_name(row[0], "a key of metadata")] = to_name(row[1], "a value of metadata");
+    const std::string key = to_name(row[0], "a key of metadata");
+    options.metadata[key] = to_name(row[1], "for the key '" + key + "', a value of metadata");
   }
   GivenTensors given(Use::source, after);
   std::vector<safetensors::Tensor> tensors;
@@ -190,18 +237,18 @@ void save_tensors(const Rows& rows, LocationArg location, const Keywords& keywor
 void bind_safetensors(nb::module_& module) {
   nb::class_<Loading>(module, "SafetensorsLoading", "One load or iteration, for one thread.")
       .def(nb::init<const Rows&, const Keywords&, PlaceArg, FrameworkArg, AnyArg, const Rows&,
-                    AnyArg>(),
+                    AnyArg, AnyArg>(),
            "locations"_a, "keywords"_a, "device"_a.none(), "framework"_a.none(), "names"_a.none(),
-           "slices"_a, "progress"_a.none(), "Take the arguments.")
+           "slices"_a, "variant"_a.none(), "progress"_a.none(), "Take the arguments.")
       .def("load", &Loading::load, "All the pairs of a name and a tensor.")
       .def("iterate", &Loading::iterate, "read_ahead_bytes"_a, "Check the headers.")
       .def("next", &Loading::next, "The next pair, or None.")
       .def("close", &Loading::close, "Stop reading ahead.");
   module.attr("SAFETENSORS_READ_AHEAD") = safetensors::default_read_ahead_bytes;
-  module.def("safetensors_info", info, "locations"_a, "keywords"_a,
+  module.def("safetensors_info", info, "locations"_a, "keywords"_a, "variant"_a.none(),
              "The files, the metadata and the tensors.");
   module.def("safetensors_load_into", load_into, "locations"_a, "keywords"_a, "destinations"_a,
-             "strict"_a, "after"_a.none(), "progress"_a.none(),
+             "strict"_a, "variant"_a.none(), "after"_a.none(), "progress"_a.none(),
              "Fill the destinations, and return the missing and the unexpected names.");
   module.def("safetensors_save", save_tensors, "tensors"_a, "location"_a, "keywords"_a,
              "metadata"_a, "shard_bytes"_a.none(), "after"_a.none(), "progress"_a.none(),

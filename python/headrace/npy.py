@@ -18,6 +18,7 @@ __all__ = ["Info", "fromfile", "info", "load", "save", "tofile"]
 
 _Location = Path | _core.File
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__")
+_SAVED_AS_BYTES = {"|V2": "bfloat16", "|V1": "a float8 type"}
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ def load(
     dates need NumPy. A file in Fortran order keeps it, but Buffers and JAX's arrays are row-major.
 
     `out` is filled and returned instead. It has the right shape and type, in C or Fortran order.
+    NumPy saves bfloat16 and most float8 types as raw bytes, which fill an `out` of such a type.
     """
     if out is not None and (framework is not None or str(device) != "cpu"):
         raise ValueError("out has its own device and framework: give neither with it")
@@ -103,6 +105,8 @@ def tofile(location: _Location, array: Any, **options: Any) -> None:
 
 
 def _stored_dtype(stored: _core.StoredArray) -> np.dtype[Any]:
+    if stored.dtype == "float8_e5m2":
+        return np.dtype("V1")  # NumPy writes its descr but cannot read it, and the others are this.
     # The library has checked the literal, and written it afresh.
     return descr_to_dtype(ast.literal_eval(stored.descr))
 
@@ -112,7 +116,10 @@ def _load_new(stored: _core.StoredArray, device: object, framework: str | None, 
     if dtype is None:
         dtype = _stored_dtype(stored).newbyteorder("=")
         if framework != "numpy":
-            raise ValueError(f"cannot load '{stored.name}': only framework='numpy' has {dtype}")
+            problem = f"only framework='numpy' has {dtype}"
+            if guess := _SAVED_AS_BYTES.get(dtype.str if dtype.names is None else ""):
+                problem += f"; if it was saved from {guess}, pass an `out` of that type"
+            raise ValueError(f"cannot load '{stored.name}': {problem}")
     transposed = stored.fortran_order and framework not in (None, "jax")
     array: Any = stored.load(device, framework, slices, dtype, transposed)
     if not transposed:

@@ -4,6 +4,9 @@ A location is a file, a list of files, an `index.json` or a model folder, each g
 URL or an open File. Further keywords are those of `headrace.open`. A malformed checkpoint raises
 ValueError, which names the file and the cause, before any tensor is read.
 
+A folder stands for the checkpoint that transformers, diffusers or PEFT would load from it, and
+`variant="fp16"` for the one named like `model.fp16.safetensors`.
+
 `progress` is True for a bar on standard error, or a function of the bytes moved and their total.
 """
 
@@ -26,7 +29,10 @@ _Slices = _Slice | tuple[_Slice, ...] | None
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """One stored tensor. `offset` counts from the start of `file`."""
+    """One stored tensor. `offset` counts from the start of `file`.
+
+    A type that this release does not know has the header's word for it as its `dtype`.
+    """
 
     dtype: str
     shape: tuple[int, ...]
@@ -51,9 +57,9 @@ class Unmatched(NamedTuple):
     unexpected: list[str]
 
 
-def info(location: _Locations, **options: Any) -> Info:
+def info(location: _Locations, *, variant: str | None = None, **options: Any) -> Info:
     """The metadata, and each tensor's type, shape and place. Reads only the headers."""
-    files, metadata, rows = _core.safetensors_info(_listed(location), options)
+    files, metadata, rows = _core.safetensors_info(_listed(location), options, variant)
     tensors = {
         name: TensorInfo(dtype, shape, files[file], offset, nbytes)
         for name, dtype, shape, file, offset, nbytes in rows
@@ -68,6 +74,7 @@ def load(
     names: Iterable[str] | None = None,
     slices: Mapping[str, _Slices] | None = None,
     *,
+    variant: str | None = None,
     progress: bool | _progress.OnProgress = False,
     **options: Any,
 ) -> dict[str, Any]:
@@ -77,7 +84,8 @@ def load(
     `slices` maps a name to the part to load, as it would stand between an array's brackets.
     """
     with _progress.reporting(progress, "Loading") as report:
-        return dict(_loading(location, options, device, framework, names, slices, report).load())
+        loading = _loading(location, options, device, framework, names, slices, variant, report)
+        return dict(loading.load())
 
 
 def iterate(
@@ -87,18 +95,19 @@ def iterate(
     names: Iterable[str] | None = None,
     slices: Mapping[str, _Slices] | None = None,
     *,
+    variant: str | None = None,
     read_ahead_bytes: int = _core.SAFETENSORS_READ_AHEAD,
     progress: bool | _progress.OnProgress = False,
     **options: Any,
 ) -> Generator[tuple[str, Any], None, None]:
     """As `load`, but yield each `(name, tensor)` while the next ones are being read.
 
-    The tensors not yet asked for take at most `read_ahead_bytes`. Those that were yielded stay
-    valid. The headers are checked at once.
+    The tensors not yet asked for take at most `read_ahead_bytes`, and less once memory has run out.
+    Those that were yielded stay valid. The headers are checked at once.
     """
     with ExitStack() as stack:
         report = stack.enter_context(_progress.reporting(progress, "Loading"))
-        loading = _loading(location, options, device, framework, names, slices, report)
+        loading = _loading(location, options, device, framework, names, slices, variant, report)
         loading.iterate(read_ahead_bytes)
         return _drain(loading, stack.pop_all())
 
@@ -109,6 +118,7 @@ def load_into(
     slices: Mapping[str, _Slices] | None = None,
     strict: bool = True,
     *,
+    variant: str | None = None,
     after: object = None,
     progress: bool | _progress.OnProgress = False,
     **options: Any,
@@ -116,14 +126,15 @@ def load_into(
     """Fill existing tensors, after checking every name, shape and type. Nothing is converted.
 
     `tensors` is a mapping such as a `state_dict()`, or a list of `(name, destination, slices)`.
-    A destination may have gaps between its rows. Of tied weights, one stored name is enough.
+    A destination may have gaps between its rows. Of tied weights, one stored name is enough,
+    and several must have the same values.
     With `strict`, a name on one side only raises ValueError; without, it is skipped and returned.
     """
     rows = _destinations(tensors, dict(_items(slices, "slices")))
     with _progress.reporting(progress, "Loading") as report:
         return Unmatched(
             *_core.safetensors_load_into(
-                _listed(location), options, rows, bool(strict), after, report
+                _listed(location), options, rows, bool(strict), variant, after, report
             )
         )
 
@@ -177,12 +188,14 @@ def _loading(
     framework: str | None,
     names: Iterable[str] | None,
     slices: Mapping[str, _Slices] | None,
+    variant: str | None,
     report: _progress.OnProgress | None,
 ) -> _core.SafetensorsLoading:
     if isinstance(names, str):
         raise TypeError("names must be a list of names, not one str")
+    parts = _items(slices, "slices")
     return _core.SafetensorsLoading(
-        _listed(location), options, device, framework, names, _items(slices, "slices"), report
+        _listed(location), options, device, framework, names, parts, variant, report
     )
 
 

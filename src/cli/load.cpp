@@ -52,12 +52,14 @@ bool is_npy(const Location& location) {
   return start.starts_with("\x93NUMPY");
 }
 
-void require_room(const Location& location, bool npy) {
+void require_room(const Location& location, bool npy, const std::string& variant) {
   std::uint64_t size = 0;
   if (npy) {
     size = npy::info(location).nbytes;
   } else {
-    for (const auto& tensor : safetensors::info(location).tensors) size += tensor.nbytes;
+    for (const auto& tensor : safetensors::info(location, variant).tensors) {
+      size += tensor.nbytes;
+    }
   }
   if (const std::uint64_t free = available_host_memory(); size > free) {
     throw Failure(ExitCode::failure,
@@ -77,13 +79,14 @@ std::vector<LoadedTensor> load_npy(const Location& location, const Place& place)
            .memory = memory}};
 }
 
-std::vector<LoadedTensor> load_checkpoint(const Location& location, const Place& place,
-                                          ProgressLine& line) {
+std::vector<LoadedTensor> load_checkpoint(const Location& location, const std::string& variant,
+                                          const Place& place, ProgressLine& line) {
   const auto show = [&](const Progress& progress) {
     line.show("loading " + location.name(), progress.moved, progress.total);
   };
   std::vector<LoadedTensor> tensors;
-  for (auto& [name, buffer] : safetensors::load(location, {.device = place, .progress = show})) {
+  for (auto& [name, buffer] :
+       safetensors::load(location, {.device = place, .progress = show, .variant = variant})) {
     tensors.push_back(
         {std::move(name), std::string(buffer.dtype().name()), buffer.shape(), buffer.span()});
   }
@@ -97,7 +100,12 @@ LoadFindings load(const LoadOptions& options) {
   // This starts CUDA, which is no part of loading.
   const Place place = Buffer::empty({0}, {.device = choose_place(options.device)}).device();
   const bool npy = is_npy(location);
-  if (place.kind != MemoryKind::device) require_room(location, npy);
+  if (npy && !options.variant.empty()) {
+    throw Failure(
+        ExitCode::failure,
+        formatted("{} is a .npy file, and only a model folder has variants", location.name()));
+  }
+  if (place.kind != MemoryKind::device) require_room(location, npy, options.variant);
 
   LoadFindings findings{.location = location.name(),
                         .format = npy ? "npy" : "safetensors",
@@ -105,7 +113,8 @@ LoadFindings load(const LoadOptions& options) {
   if (place.context) findings.gpu = place.context->device().name();
   const Recording recording;
   const auto start = std::chrono::steady_clock::now();
-  findings.tensors = npy ? load_npy(location, place) : load_checkpoint(location, place, line);
+  findings.tensors =
+      npy ? load_npy(location, place) : load_checkpoint(location, options.variant, place, line);
   findings.seconds = Future::Seconds(std::chrono::steady_clock::now() - start).count();
   findings.report = recording.report();
   for (const LoadedTensor& tensor : findings.tensors) findings.bytes += tensor.memory.size();

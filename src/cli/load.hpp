@@ -16,6 +16,7 @@ struct LoadOptions {
   std::string location;
   std::optional<std::string> device;
   std::optional<Route> route;
+  std::string variant;
   Access access;
   bool all = false;  ///< List every tensor.
   bool json = false;

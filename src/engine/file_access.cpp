@@ -17,4 +17,8 @@ Span map_lazily(const File& file, std::uint64_t size) {
   return {static_cast<const void*>(mapping->data()), size, mapping};
 }
 
+storage::Identity identity_of(const File& file) {
+  return detail::FileState::of(file)->backend()->identity();
+}
+
 }  // namespace headrace::engine

@@ -30,7 +30,7 @@ constexpr auto binary_signatures = std::to_array<Signature>({
 constexpr auto text_signatures = std::to_array<Signature>({
     {"version https://git-lfs", "a Git LFS pointer; fetch the file itself with `git lfs pull`"},
     {"<", "an HTML or XML page, such as a server sends for a sign-in, a preview or an error"},
-    {"{", "JSON"},
+    {"{", json_text},
 });
 
 }  // namespace

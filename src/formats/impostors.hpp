@@ -5,6 +5,9 @@
 
 namespace headrace::formats {
 
+/// What `impostor` says of a JSON object.
+inline constexpr std::string_view json_text = "JSON";
+
 /// Says what a file is, by its first bytes, for the message that it is not what was expected: "a
 /// Parquet file". Ask only once the expected format is ruled out, as short signatures also occur by
 /// chance. The first 64 bytes are enough for all but pages that begin with much white space.

@@ -176,6 +176,25 @@ RangeList SlicePlan::ranges(std::uint64_t file_offset, std::uint64_t first,
   return list;
 }
 
+RangeList SlicePlan::excerpt(std::uint64_t file_offset, std::uint64_t from,
+                             std::uint64_t size) const {
+  if (size == 0) return {};
+  const std::uint64_t first = from / range_bytes_;
+  const std::uint64_t last = (from + size - 1) / range_bytes_;
+  RangeList list = ranges(file_offset, first, last - first + 1);
+  const std::uint64_t skipped = from % range_bytes_;
+  list.sizes.back() = from + size - last * range_bytes_;
+  list.sizes.front() -= skipped;
+  list.offsets.front() += skipped;
+  list.span_offsets.clear();
+  return list;
+}
+
+std::uint64_t SlicePlan::excerpt_bytes(std::uint64_t most) const noexcept {
+  constexpr std::uint64_t most_ranges = std::uint64_t{1} << 17U;
+  return range_bytes_ > most / most_ranges ? most : range_bytes_ * most_ranges;
+}
+
 }  // namespace formats
 
 Shape sliced_shape(const Shape& shape, const Slices& slices) {

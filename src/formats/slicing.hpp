@@ -41,6 +41,10 @@ class SlicePlan {
 
   /// `count` ranges from number `first` on, for an array that starts at `file_offset`.
   RangeList ranges(std::uint64_t file_offset, std::uint64_t first, std::uint64_t count) const;
+  /// The ranges that hold `size` bytes of the part from its byte `from` on, with no `span_offsets`.
+  RangeList excerpt(std::uint64_t file_offset, std::uint64_t from, std::uint64_t size) const;
+  /// The size, up to `most`, of an excerpt whose list of ranges takes only a few megabytes.
+  std::uint64_t excerpt_bytes(std::uint64_t most) const noexcept;
 
  private:
   /// Steps are bytes. The one in the file wraps around if it is negative.

@@ -85,7 +85,7 @@ def test_a_tensor_s_name_cannot_steer_the_terminal(cli, checkpoint):
         ("table", b"ARROW1\0\0", "does not link Arrow"),
         ("table.arrows", b"\xff\xff\xff\xff\x78\0\0\0", "does not link Arrow"),
         ("array.npy", b"\x93NUMPY", "truncated"),
-        ("arrays.npz", b"PK\3\4", "zip archive"),
+        ("arrays.npz", b"PK\3\4", "ZIP archive"),
         ("model.safetensors", b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
         ("missing", None, "No such file"),
     ],

@@ -2,6 +2,8 @@
 
 #include "headrace/npy.hpp"
 
+#include <chrono>
+#include <filesystem>
 #include <utility>
 
 #include "support/testing.hpp"
@@ -117,6 +119,18 @@ TEST_F(Npy, AFileCutAnywhereIsRefused) {
     folder.put("matrix.npy", slice(whole, 0, size));
     EXPECT_ERROR(InvalidArgument, npy::load(path), "matrix.npy", "truncated") << size;
   }
+}
+
+TEST_F(Npy, AFileThatIsWrittenToWhileItIsReadIsAnError) {
+  const IoHook writer(path, [path = path](const IoCall& call) {
+    if (call.kind != Io::read) return;
+    std::filesystem::last_write_time(
+        path, std::filesystem::last_write_time(path) + std::chrono::seconds(1));
+  });
+  const Buffer out = Buffer::empty({2, 3}, {uint16});
+  EXPECT_IO_ERROR(ESTALE, npy::load(path), "matrix.npy", "changed");
+  EXPECT_IO_ERROR(ESTALE, npy::load_into(path, out), "matrix.npy", "changed");
+  EXPECT_IO_ERROR(ESTALE, npy::fromfile(path, {}), "matrix.npy", "changed");
 }
 
 TEST_F(Npy, AFileThatShrinksAfterItsHeaderWasReadIsAnError) {

@@ -141,7 +141,7 @@ TEST_F(Checkpoints, ReportAFailedRead) {
 TEST_F(Checkpoints, AreFoundAgainIfASaveRemovesTheShardsMeanwhile) {
   const st::SaveOptions sharded = {.shard_bytes = kTensorBytes};
   st::save(model(1), folder.path(), sharded);
-  const HoldIo hold(path + ".index.json", Io::read);
+  const HoldIo hold(folder.path("model-00001-of-00003.safetensors"), Io::open);
   on_threads(2, [&](unsigned thread) {
     if (thread == 0) {
       EXPECT_TRUE(is_version(st::load(folder.path()), 2));
@@ -151,6 +151,53 @@ TEST_F(Checkpoints, AreFoundAgainIfASaveRemovesTheShardsMeanwhile) {
       hold.release();
     }
   });
+}
+
+TEST_F(Checkpoints, AreOpenedAgainIfTheirNamesComeToMeanOtherShardsMeanwhile) {
+  const st::SaveOptions sharded = {.shard_bytes = kTensorBytes};
+  for (const bool has_index : {true, false}) {
+    const std::filesystem::path place = folder.path(has_index ? "indexed" : "numbered");
+    const std::filesystem::path next = folder.path("next");
+    st::save(model(1), place, sharded);
+    st::save(model(2), next, sharded);
+    std::vector<std::string> names = {"model.safetensors.index.json"};
+    if (!has_index) {
+      std::filesystem::remove(place / names.front());
+      names.clear();
+    }
+    for (const std::filesystem::path file : st::info(next).files) names.push_back(file.filename());
+
+    const HoldIo hold(place / "model-00002-of-00003.safetensors", Io::open);
+    on_threads(2, [&](unsigned thread) {
+      if (thread == 0) {
+        EXPECT_TRUE(is_version(st::load(place), 2));
+        return;
+      }
+      EXPECT_TRUE(hold.reached());
+      for (const std::string& name : names) std::filesystem::rename(next / name, place / name);
+      std::filesystem::remove_all(next);
+      hold.release();
+    });
+  }
+}
+
+TEST_F(Checkpoints, AreNotReadAheadWhereTheAllocatorHasNoRoom) {
+  struct Single : Allocator {
+    Span allocate(std::size_t size, const Place& place) override {
+      if (!last.expired()) throw std::bad_alloc();
+      Span span = default_allocator().allocate(size, place);
+      last = span.owner();
+      return span;
+    }
+    std::weak_ptr<const void> last;
+  };
+  st::save(model(1), path);
+  Single allocator;
+  st::Iterator iterator = st::iterate(path, {.allocator = &allocator});
+  EXPECT_BYTES(bytes_of(iterator.next().value().buffer), random_bytes(kTensorBytes, 10));
+  const st::Tensor kept = iterator.next().value();
+  EXPECT_BYTES(bytes_of(kept.buffer), random_bytes(kTensorBytes, 11));
+  EXPECT_THROW(iterator.next(), std::bad_alloc);
 }
 
 TEST_F(Checkpoints, CanBeInterruptedWhileNothingIsWaitedFor) {

@@ -47,7 +47,7 @@ void check_file(std::string_view start, std::uint64_t size) {
   for (const TensorInfo& tensor : header->tensors) {
     require(tensor.offset == end && tensor.nbytes <= size - end);
     end += tensor.nbytes;
-    check_plan(tensor);
+    if (!tensor.unknown_dtype) check_plan(tensor);
   }
   require(end == size);
 }

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from headrace import _frameworks
 from npy_samples import (
     NUMBERS,
     OTHERS,
@@ -286,3 +287,60 @@ def test_fromfile_refuses(path, arguments, error, message):
     path.write_bytes(bytes(10))
     with pytest.raises(error, match=message):
         hr.npy.fromfile(path, *arguments)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+@pytest.mark.parametrize("order", "CF")
+def test_numpys_files_of_small_floats_fill_an_out_of_that_type(tmp_path, name, order):
+    values = MATRIX.astype(getattr(pytest.importorskip("ml_dtypes"), name), order=order)
+    np.save(path := tmp_path / "small.npy", values)
+    assert hr.npy.info(path).dtype == f"V{values.itemsize}"
+    buffer = hr.npy.load(path, out=hr.empty(values.shape, name, device="cpu"))
+    assert buffer.to_bytes() == values.tobytes()
+    array = hr.npy.load(path, slices=np.s_[1:, ::2], out=np.zeros((4, 4), values.dtype))
+    assert array.tobytes() == values[1:, ::2].tobytes()
+
+
+@pytest.mark.parametrize(
+    ("descr", "name", "cause"),
+    [
+        (">V2", "bfloat16", "'>V2', which is not in this machine's byte order"),
+        ("<V2", "float16", "destination holds float16"),
+        ("<V1", "bfloat16", "destination holds bfloat16"),
+        ("<f2", "bfloat16", "holds float16"),
+        ("<f1", "float8_e4m3fn", "holds float8_e5m2"),
+        ("<V2", None, "if it was saved from bfloat16, pass an `out`"),
+    ],
+)
+def test_raw_bytes_fill_nothing_else(tmp_path, descr, name, cause):
+    with (path := tmp_path / "raw.npy").open("wb") as file:
+        fields = {"descr": descr, "fortran_order": False, "shape": (4,)}
+        np.lib.format.write_array_header_1_0(file, fields)
+        file.write(bytes(8))
+    with pytest.raises(ValueError, match=cause):
+        hr.npy.load(path, out=name and hr.empty(4, name, device="cpu"))
+
+
+@pytest.mark.parametrize("call", ["load", "fromfile"])
+@pytest.mark.parametrize("change", ["written", "replaced"])
+def test_a_file_that_changes_between_its_header_and_its_data(tmp_path, monkeypatch, call, change):
+    np.save(path := tmp_path / "array.npy", MATRIX)
+    os.utime(path, (1, 1))
+    allocate = _frameworks.NumPyMaker.empty
+
+    def change_and_allocate(*arguments):
+        if change == "replaced":
+            path.unlink()
+        np.save(path, MATRIX.astype("i4"))
+        return allocate(*arguments)
+
+    def load():
+        raw = {"dtype": "f4", "offset": 128} if call == "fromfile" else {}
+        return getattr(hr.npy, call)(path, framework="numpy", **raw)
+
+    monkeypatch.setattr(_frameworks.NumPyMaker, "empty", change_and_allocate)
+    if change == "replaced":
+        assert load().tobytes() == MATRIX.tobytes()
+    else:
+        with pytest.raises(OSError, match=r"array\.npy.*changed"):
+            load()

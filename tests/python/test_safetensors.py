@@ -73,20 +73,14 @@ def test_a_folder_may_hold_other_files(single, index):
         assert same(hr.safetensors.load(folder), MODEL)
 
 
-def test_an_index_gives_way_to_a_single_file_only_if_all_its_shards_are_gone(index):
-    *shards, last = index.parent.glob("*.safetensors")
-    write(index.parent / "model.safetensors", model(1))
-    assert same(hr.safetensors.load(index.parent), MODEL)
-    for shard in shards:
-        shard.unlink()
-    with pytest.raises(FileNotFoundError, match="-of-"):
-        hr.safetensors.load(index.parent)
-    last.unlink()
-    assert same(hr.safetensors.load(index.parent), model(1))
-
-
 def test_an_index_as_windows_saves_it(index):
     index.write_bytes(b"\xef\xbb\xbf" + index.read_bytes().replace(b"\n", b"\r\n"))
+    assert same(hr.safetensors.load(index), MODEL)
+
+
+def test_an_index_with_numbers_that_only_python_writes(index):
+    content = json.loads(index.read_text())
+    index.write_text(json.dumps(content | {"metadata": {"loss": np.nan, "best": -np.inf}}))
     assert same(hr.safetensors.load(index), MODEL)
 
 
@@ -116,6 +110,23 @@ def test_the_index_decides_between_shards_and_hides_nothing(tmp_path):
 def test_any_spelling_of_a_header(tmp_path, header):
     (tmp_path / "file").write_bytes(frame(header, b"abcd"))
     assert hr.safetensors.load(tmp_path / "file") == {"t": b"abcd"}
+
+
+def test_a_tensor_of_an_unknown_type_blocks_only_itself(tmp_path):
+    path = write(tmp_path / "file", {"new": ("F8_E3M4", (4,), b"abcd")} | MODEL)
+    new = hr.safetensors.info(path).tensors["new"]
+    assert (new.dtype, new.shape, new.nbytes) == ("F8_E3M4", (4,), 4)
+    assert same(hr.safetensors.load(path, names=list(MODEL)), MODEL)
+    out = {"weight": np.zeros_like(MODEL["weight"])}
+    assert "new" in hr.safetensors.load_into(path, out, strict=False).unexpected
+    assert np.array_equal(out["weight"], MODEL["weight"])
+    for call in (
+        lambda: hr.safetensors.load(path),
+        lambda: hr.safetensors.iterate(path, names=["new"]),
+        lambda: hr.safetensors.load_into(path, {"new": np.zeros(4, "uint8")}, strict=False),
+    ):
+        with pytest.raises(ValueError, match="'new' has the unknown dtype 'F8_E3M4'"):
+            call()
 
 
 def test_info_reads_only_headers(tmp_path):

@@ -1,5 +1,6 @@
 """Malformed checkpoints are refused with the file's name and the cause."""
 
+import gzip
 import json
 import struct
 
@@ -21,11 +22,17 @@ BAD_FILES = [
     (b"", "empty"),
     (b"\x10\0\0", "truncated"),
     (one()[:20], "truncated"),
-    (one()[:-1], "truncated"),
+    (one()[:-1], "truncated at tensor 't'"),
+    (encode(dict.fromkeys("qkv", np.ones(1)))[:-9], "truncated at tensor 'k'"),
+    (encode(dict.fromkeys("qkv", np.ones(1)))[:-8], "truncated at tensor 'v'"),
     (one() + b"!", "1 trailing"),
     (LFS, "Git LFS pointer"),
     (b"PK\x03\x04" + b"\x14" * 40, "ZIP"),
     (b"<!DOCTYPE html><title>Not found</title>", "HTML"),
+    (b"\xef\xbb\xbf\r\n\r\n<html><body>Sign in</body></html>", "an HTML"),
+    (b"Invalid username or password.", "text that begins 'Invalid username"),
+    (gzip.compress(one(), mtime=0), "gzip"),
+    (b'{"abcd":{}}', "but JSON"),
     (b'{"weight_map": {}}', r"\.json"),
     (b"\xff" * 8 + b"{}", "too large"),
     (frame(b""), "not a JSON object"),
@@ -37,12 +44,13 @@ BAD_FILES = [
     (frame(b'{"t":{"later":' + b"[" * 1_000_000), "limit of 32"),
     (frame(b'{"t":%s,"\\u0074":%s}' % (TENSOR, TENSOR), b"abcd"), "duplicate key 't'"),
     (frame(b'{"t":{"dtype":"I8",%s}' % TENSOR[1:], b"abcd"), "duplicate key 'dtype'"),
-    (frame({"__metadata__": {"epoch": 3}}), "only strings.*'epoch'"),
+    (frame({"__metadata__": {"epoch": 3}}), "only strings.*'epoch' is a number"),
+    (frame({"__metadata__": {"ema": True}}), "'ema' is a boolean"),
     (frame({"__metadata__": []}), "not an object"),
     (frame({"t": 5}), "'t' is not described"),
     (frame({"t": {"shape": [4], "data_offsets": [0, 4]}}, b"abcd"), "no dtype"),
     (frame({"\x1b[2J" + "x" * 999: {}}), r"'\\x1b\[2Jx+\.\.\.' has no dtype"),
-    (one(dtype="F128"), "unknown dtype 'F128'"),
+    (one(dtype="F128", data_offsets=[4, 0]), "end before they begin"),
     (one(dtype=["U8"]), "dtype"),
     *((one(shape=shape), "shape") for shape in (4, [-4], [4.0], ["4"], [[4]], [True], [2**63])),
     (one(shape=[1] * 64 + [4]), "more than 64 dimensions"),
@@ -108,6 +116,7 @@ def test_an_index_cannot_leave_its_folder(tmp_path, shard):
     [
         (b"", "not valid JSON"),
         (LFS, "Git LFS pointer"),
+        (b"\n<!doctype html><title>Sign in</title>", "an HTML"),
         (b"[]", "not a JSON object"),
         (b'{"hidden_size": 8}', "no weight_map"),
         (b'{"weight_map": []}', "not an object"),
@@ -128,9 +137,8 @@ def test_a_malformed_index(tmp_path, content, cause):
 
 def test_a_name_in_two_files(tmp_path):
     files = [write(tmp_path / f"{name}.safetensors", model()) for name in "ab"]
-    for location in (files, tmp_path):
-        with pytest.raises(ValueError, match=r"'flag' is a duplicate.*a\.safet.*b\.safet"):
-            hr.safetensors.load(location)
+    with pytest.raises(ValueError, match=r"'flag' is a duplicate.*a\.safet.*b\.safet"):
+        hr.safetensors.load(files)
 
 
 def test_folders_without_one_whole_checkpoint(tmp_path):
@@ -138,13 +146,14 @@ def test_folders_without_one_whole_checkpoint(tmp_path):
         hr.safetensors.load([])
     with pytest.raises(FileNotFoundError, match="neither"):
         hr.safetensors.load(tmp_path)
-    (tmp_path / "model-00001-of-00002.safetensors").write_bytes(encode(model()))
-    with pytest.raises(ValueError, match=r"incomplete.*1 of the 2 shards"):
+    write(tmp_path / "model-00001-of-00001-9f2c41d07be5.safetensors", model())
+    with pytest.raises(FileNotFoundError, match=r"no index for .*9f2c41d07be5"):
         hr.safetensors.load(tmp_path)
-    for name in "ab":
-        (tmp_path / f"{name}.safetensors.index.json").touch()
-    with pytest.raises(ValueError, match="several indexes"):
-        hr.safetensors.load(tmp_path)
+
+
+def test_a_number_among_the_metadata_to_save_is_named(tmp_path):
+    with pytest.raises(TypeError, match=r"'epoch'.*must be a str, not int"):
+        hr.safetensors.save(model(), tmp_path, {"epoch": 3})
 
 
 def test_a_remote_index_cannot_leave_its_folder_by_escapes(server):

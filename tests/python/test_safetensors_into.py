@@ -79,11 +79,40 @@ def test_after_replaces_the_wait(gpu, qkv):
     assert same(hr.safetensors.load(qkv), QKV)
 
 
-def test_tied_weights_need_one_stored_name_and_take_the_last(qkv):
-    shared, value = np.zeros((2, 6, 8), "float32")
-    out = {"head": shared[:], "k": shared, "q": shared[...], "v": value}
+def test_tied_weights_need_one_stored_name(qkv):
+    shared, key, value = np.zeros((3, 6, 8), "float32")
+    out = {"head": shared[:], "q": shared[...], "k": key, "v": value}
     assert hr.safetensors.load_into(qkv, out) == ([], [])
     assert np.array_equal(shared, QKV["q"])
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_tied_weights_whose_stored_values_differ_change_nothing(tmp_path, strict):
+    stored = {"v": QKV["v"], "embed": QKV["q"], "same": QKV["q"], "head": QKV["k"]}
+    shared, value = memory = np.zeros((2, 6, 8), "float32")
+    out = dict.fromkeys(stored, shared) | {"v": value}
+    with pytest.raises(ValueError, match=r"'embed' and 'head' are tied.*differ"):
+        hr.safetensors.load_into(write(tmp_path / "file", stored), out, strict=strict)
+    assert not memory.any()
+
+
+@pytest.mark.parametrize(
+    ("shape", "part"),
+    [((33 << 10, 1025), np.s_[:]), ((150_000, 4), np.s_[:, 1:])],
+    ids=["many bytes", "many ranges"],
+)
+def test_tied_weights_are_compared_to_their_last_byte(tmp_path, shape, part):
+    whole = np.random.default_rng(0).integers(0, 255, shape, "uint8")
+    path = write(tmp_path / "file", {"embed": whole, "head": whole[part]})
+    shared = np.zeros_like(whole[part])
+    out = [("embed", shared, part), ("head", shared)]
+    hr.safetensors.load_into(path, out)
+    assert np.array_equal(shared, whole[part])
+    with path.open("r+b") as file:
+        file.seek(-1, 2)
+        file.write(b"\xff")
+    with pytest.raises(ValueError, match="differ"):
+        hr.safetensors.load_into(path, out)
 
 
 def test_names_on_one_side_only(qkv):

@@ -14,7 +14,6 @@ namespace headrace::npy {
 namespace {
 
 constexpr std::uint64_t most_block_bytes = 32 * MiB;
-constexpr std::uint64_t most_block_ranges = std::uint64_t{1} << 17U;
 
 /// A box of elements that follow each other in what the plan takes.
 struct Block {
@@ -66,16 +65,8 @@ class BlockReader {
   }
 
   void start(const Block& block) {
-    const formats::SlicePlan& plan = conversion_.plan;
-    const std::uint64_t range_size = plan.nbytes() / plan.count();
-    const std::uint64_t first = block.from / range_size;
-    const std::uint64_t last = (block.from + block.size - 1) / range_size;
-    formats::RangeList list = plan.ranges(conversion_.offset, first, last - first + 1);
-    const std::uint64_t skipped = block.from % range_size;
-    list.sizes.back() = block.from + block.size - last * range_size;
-    list.sizes.front() -= skipped;
-    list.offsets.front() += skipped;
-
+    const formats::RangeList list =
+        conversion_.plan.excerpt(conversion_.offset, block.from, block.size);
     if (memory_.size() < block.size) memory_ = host_bytes(block.size).span();
     future_ = Batch()
                   .read_ranges(conversion_.file, memory_, {list.offsets, list.sizes})
@@ -96,10 +87,8 @@ class BlockReader {
 void read_converted(const Conversion& conversion, const Span& out, const After& after) {
   const formats::SlicePlan& plan = conversion.plan;
   const Element& element = conversion.element;
-  const std::uint64_t range_size = std::min(plan.nbytes() / plan.count(), most_block_bytes);
   std::vector<Block> blocks;
-  split(whole_block(plan.shape(), element.size),
-        std::min(most_block_bytes, range_size * most_block_ranges), blocks);
+  split(whole_block(plan.shape(), element.size), plan.excerpt_bytes(most_block_bytes), blocks);
 
   const bool assembles = conversion.transposes && out.context();
   const Span target = assembles ? host_bytes(out.size()).span() : out;

@@ -89,7 +89,7 @@ Element structure(const std::vector<Literal>& fields) {
       base::fail("a field is not a name, a type and perhaps a shape");
     }
     Element element = parts.size() == 3 ? repeated(parts[1], parts[2]) : parse_nested(parts[1]);
-    const std::string name = field_name(parts[0], element.descr.starts_with("'|V"), names);
+    const std::string name = field_name(parts[0], element.native_descr.starts_with("'|V"), names);
     surround(element, (whole.descr.empty() ? "(" : ", (") + name + ", ", ")");
     const std::uint64_t size = element.size;
     add_field(whole, std::move(element), size);
@@ -99,7 +99,11 @@ Element structure(const std::vector<Literal>& fields) {
 }
 
 Element parse_nested(const Literal& descr) {
-  if (descr.kind != Kind::tuple || descr.items.size() != 2) return Element::parse(descr);
+  if (descr.kind != Kind::tuple || descr.items.size() != 2) {
+    Element field = Element::parse(descr);
+    if (field.descr == "'|f1'") base::fail("a field has the type 'f1', which NumPy cannot read");
+    return field;
+  }
   Element element = repeated(descr.items[0], descr.items[1]);
   surround(element, "(", ")");
   return element;

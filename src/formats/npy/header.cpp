@@ -5,6 +5,7 @@
 
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
+#include "formats/impostors.hpp"
 #include "formats/npy/element.hpp"
 #include "formats/slicing.hpp"
 
@@ -21,11 +22,7 @@ constexpr std::size_t text_offset(int version) { return length_offset + (version
 
 [[noreturn]] void refuse_other_format(std::string_view start) {
   if (start.empty()) base::fail("the file is empty");
-  if (start.starts_with("PK")) base::fail("it is a zip archive, such as .npz: unpack it first");
-  if (start.starts_with("\x80")) base::fail("it is a pickle, and unpickling can run any code");
-  if (start.starts_with("version http")) {
-    base::fail("it is a Git LFS pointer, and not the data: run `git lfs pull`");
-  }
+  if (const auto what = formats::impostor(start)) base::fail("it is not a .npy file but {}", *what);
   base::fail("it is not a .npy file, as it starts with {}",
              quote(decode_latin1(start.substr(0, 12))));
 }

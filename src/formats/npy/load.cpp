@@ -17,9 +17,20 @@ Element stored_element(const Info& stored) {
   return element;
 }
 
+/// NumPy saves the floats of ml_dtypes as raw bytes, so only the destination can say what they are.
+bool may_be_saved_from(const Element& stored, const Element& given) {
+  const std::string name = given.name();
+  return (name == "bfloat16" || name.starts_with("float8_")) &&
+         stored.native_descr == base::format("'|V{}'", given.size);
+}
+
 void require_suitable(const View& out, const Shape& shape, const Element& element) {
   const Element given = checked_element(out);
-  if (given.name() != element.name()) {
+  if (may_be_saved_from(element, given)) {
+    if (element.descr != element.native_descr) {
+      base::fail("it holds {}, which is not in this machine's byte order", element.descr);
+    }
+  } else if (given.name() != element.name()) {
     base::fail("it holds {}, but the destination holds {}", element.name(), given.name());
   }
   if (given.foreign()) base::fail("the destination is not in this machine's byte order");
@@ -42,7 +53,28 @@ formats::SlicePlan plan_in_file_order(const Info& stored, const Element& element
   return {shape, element.size * 8, slices};
 }
 
-Buffer load_new(const File& file, const Info& stored, const LoadOptions& options) {
+void read_array(const File& file, const Info& stored, const View& out, const Slices& slices,
+                const After& after) {
+  const Element element = naming("load", file, [&] {
+    Element found = stored_element(stored);
+    require_suitable(out, sliced_shape(stored.shape, slices), found);
+    return found;
+  });
+  if (out.span.size() == 0) return;
+
+  const formats::SlicePlan plan = plan_in_file_order(stored, element, slices);
+  const bool transposes = stored.fortran_order != out.fortran_order && order_matters(out.shape);
+  if (transposes || element.foreign()) {
+    return read_converted({file, stored.offset, plan, element, transposes}, out.span, after);
+  }
+  formats::Transfers transfers;
+  transfers.read(file, stored.offset, plan, out.span, after);
+  transfers.finish(after);
+}
+
+Buffer load_new(const File& file, const std::optional<Raw>& raw, const LoadOptions& options) {
+  const FileStamp stamp = file.stamp();
+  const Info stored = raw ? info(file, *raw) : info(file);
   Shape shape = naming("load", file, [&] {
     if (!stored.dtype) base::fail("a Buffer cannot hold {}: use load_into", stored.descr);
     return sliced_shape(stored.shape, options.slices);
@@ -50,7 +82,8 @@ Buffer load_new(const File& file, const Info& stored, const LoadOptions& options
   Buffer buffer = Buffer::empty(
       std::move(shape),
       {.dtype = *stored.dtype, .device = options.device, .allocator = options.allocator});
-  load_into(file, buffer, {.slices = options.slices, .info = stored, .after = After::ready()});
+  read_array(file, stored, buffer, options.slices, After::ready());
+  file.require_unchanged(stamp);
   return buffer;
 }
 
@@ -58,33 +91,17 @@ Buffer load_new(const File& file, const Info& stored, const LoadOptions& options
 
 void load_into(const Location& location, const View& out, const LoadIntoOptions& options) {
   const File file = location.open();
-  const Info stored = options.info ? *options.info : info(file);
-  const Element element = naming("load", location, [&] {
-    Element found = stored_element(stored);
-    require_suitable(out, sliced_shape(stored.shape, options.slices), found);
-    return found;
-  });
-  if (out.span.size() == 0) return;
-
-  const formats::SlicePlan plan = plan_in_file_order(stored, element, options.slices);
-  const bool transposes = stored.fortran_order != out.fortran_order && order_matters(out.shape);
-  if (transposes || element.foreign()) {
-    return read_converted({file, stored.offset, plan, element, transposes}, out.span,
-                          options.after);
-  }
-  formats::Transfers transfers;
-  transfers.read(file, stored.offset, plan, out.span, options.after);
-  transfers.finish(options.after);
+  const FileStamp stamp = file.stamp();
+  read_array(file, options.info ? *options.info : info(file), out, options.slices, options.after);
+  file.require_unchanged(stamp);
 }
 
 Buffer load(const Location& location, const LoadOptions& options) {
-  const File file = location.open();
-  return load_new(file, info(file), options);
+  return load_new(location.open(), std::nullopt, options);
 }
 
 Buffer fromfile(const Location& location, const Raw& raw, const LoadOptions& options) {
-  const File file = location.open();
-  return load_new(file, info(file, raw), options);
+  return load_new(location.open(), raw, options);
 }
 
 }  // namespace headrace::npy

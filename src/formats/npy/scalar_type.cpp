@@ -12,6 +12,7 @@ namespace headrace::npy {
 namespace {
 
 constexpr char native_order = std::endian::native == std::endian::little ? '<' : '>';
+constexpr char foreign_order = native_order == '<' ? '>' : '<';
 constexpr std::uint64_t character_size = 4;
 
 struct Number {
@@ -78,6 +79,7 @@ std::optional<ScalarType> parse_unordered(std::string_view text) {
   if (counted && (kind == 'S' || kind == 'V' || kind == 'U')) {
     return ScalarType{.kind = kind, .size = kind == 'U' ? size * character_size : size};
   }
+  if (text == "f1") return ScalarType{.kind = 'f', .size = 1};
   for (const Number& number : numbers) {
     if ((counted && kind == number.kind && size == number.size) || text == number.name ||
         (text.size() == 1 && number.letters.find(text) != std::string_view::npos)) {
@@ -114,11 +116,14 @@ std::optional<ScalarType> ScalarType::of(DType dtype) {
 }
 
 std::string ScalarType::descr() const {
-  const char mark = word() == 1 ? '|' : order == '<' || order == '>' ? order : native_order;
+  // NumPy ignores the order of raw bytes, but ml_dtypes writes it for the numbers that they are.
+  const bool has_order = word() != 1 || (kind == 'V' && size > 1 && order == foreign_order);
+  const char mark = !has_order ? '|' : order == '<' || order == '>' ? order : native_order;
   return base::format("'{}{}{}{}'", mark, kind, kind == 'U' ? size / character_size : size, unit);
 }
 
 std::optional<DType> ScalarType::dtype() const {
+  if (kind == 'f' && size == 1) return DType::parse("float8_e5m2");
   for (const Number& number : numbers) {
     if (number.kind == kind && number.size == size && number.has_dtype) {
       return DType::parse(number.name);

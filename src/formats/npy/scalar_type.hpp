@@ -12,8 +12,8 @@ namespace headrace::npy {
 
 /// One of NumPy's types that has no fields.
 struct ScalarType {
-  /// Reads "<f4", and also the spellings "f4", "f" and "float32", which other writers use. Throws
-  /// InvalidArgument.
+  /// Reads "<f4", and also the spellings "f4", "f" and "float32", which other writers use, and
+  /// "<f1", which is what ml_dtypes' float8_e5m2 is saved as. Throws InvalidArgument.
   static ScalarType parse(std::u32string_view text);
   /// None for a type that NumPy lacks, such as bfloat16.
   static std::optional<ScalarType> of(DType dtype);

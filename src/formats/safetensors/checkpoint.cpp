@@ -1,33 +1,48 @@
 #include "formats/safetensors/checkpoint.hpp"
 
 #include <algorithm>
+#include <set>
 #include <unordered_set>
 
-#include "formats/safetensors/folder.hpp"
 #include "formats/safetensors/json.hpp"
 
 namespace headrace::safetensors {
+namespace {
 
-Checkpoint::Checkpoint(const Locations& locations,
-                       const std::optional<std::vector<std::string>>& wanted) {
+// One save replaces the index twice, and removes shards in between.
+constexpr int most_attempts = 8;
+
+bool has_new_index(const Source& source) {
+  return source.index() != nullptr && !source.index()->is_current();
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(const Locations& locations, const std::string& variant,
+                       const std::optional<Names>& wanted) {
   if (locations.list.empty()) base::fail("cannot load a checkpoint from an empty list of files");
   name_ = base::format("'{}'", locations.list.front().name());
   if (locations.list.size() > 1) name_ += base::format(" and {} more", locations.list.size() - 1);
 
-  // A save may remove the old files between our finding and our opening them. What it has put in
-  // their place has other names, so a file that is missed twice is really missing.
-  constexpr std::size_t most_misses = 4;
-  for (std::set<std::string> missed;;) {
+  std::set<std::string> missed;
+  for (int attempt = 1;; ++attempt) {
+    std::vector<Source> sources;
     try {
-      open(locations, wanted);
-      break;
+      for (const Location& given : locations.list) sources.emplace_back(given, variant);
+      if (open(sources, wanted)) break;
     } catch (const IoError& error) {
-      const bool is_given =
-          std::ranges::count(locations.list, error.location(), &Location::name) != 0;
-      if (error.code() != ENOENT || is_given || !missed.insert(error.location()).second ||
-          missed.size() > most_misses) {
+      // A save may remove the old files between our finding and our opening them. One that is
+      // missed twice, under an index that stays, is really missing.
+      if ((error.code() != ENOENT && error.code() != ESTALE) || attempt == most_attempts ||
+          std::ranges::count(locations.list, error.location(), &Location::name) != 0 ||
+          (!missed.insert(error.location()).second &&
+           std::ranges::none_of(sources, has_new_index))) {
         throw;
       }
+    }
+    if (attempt == most_attempts) {
+      base::fail_io(ESTALE, "load", locations.list.front().name(),
+                    "the checkpoint changed while it was being opened");
     }
   }
   for (const TensorInfo& tensor : info_.tensors) {
@@ -38,68 +53,90 @@ Checkpoint::Checkpoint(const Locations& locations,
   }
 }
 
-void Checkpoint::open(const Locations& locations,
-                      const std::optional<std::vector<std::string>>& wanted) {
-  std::vector<Location> files;
-  std::vector<Listing> listings;
-  left_out_.clear();
-  for (const Location& given : locations.list) {
-    for (const Location& found : find_checkpoint(given)) {
-      if (found.name().ends_with(".json")) {
-        add_index(found, wanted, files, listings);
-      } else {
-        files.push_back(found);
-        listings.emplace_back();
-      }
+bool Checkpoint::open(const std::vector<Source>& sources, const std::optional<Names>& wanted) {
+  std::vector<Part> parts;
+  std::vector<ShardRequest> requests;
+  for (const Source& source : sources) {
+    if (source.index() != nullptr) add_parts(*source.index(), wanted, parts, requests);
+    for (const Location& file : source.files()) {
+      parts.push_back({.request = requests.size()});
+      requests.push_back({file});
     }
   }
-  shards_ = open_shards(files);
-  for (std::size_t file = 0; file < shards_.size(); ++file) add_tensors(file, listings[file]);
+  std::vector<std::optional<Shard>> shards = open_shards(requests);
+
+  // If every name leads to its file after the last was opened, they were all there at once.
+  const auto is_current = [](const auto& shard) { return !shard || shard->is_current(); };
+  if (shards.size() > 1 && !std::ranges::all_of(shards, is_current)) return false;
+  if (!std::ranges::all_of(sources, &Source::is_current)) return false;
+
+  for (const Part& part : parts) {
+    if (std::optional<Shard> shard =
+            part.request ? std::move(shards[*part.request]) : std::nullopt) {
+      add_shard(*std::move(shard), part);
+    } else {
+      names_.insert(names_.end(), part.listed.begin(), part.listed.end());
+    }
+  }
+  return true;
 }
 
-void Checkpoint::add_index(const Location& index,
-                           const std::optional<std::vector<std::string>>& wanted,
-                           std::vector<Location>& files, std::vector<Listing>& listings) {
-  const auto weight_map = std::make_shared<const WeightMap>(read_index(index));
-  std::map<std::string, std::vector<std::string_view>> by_shard;
-  for (const auto& [tensor, shard] : *weight_map) by_shard[shard].push_back(tensor);
+void Checkpoint::add_parts(const OpenIndex& index, const std::optional<Names>& wanted,
+                           std::vector<Part>& parts, std::vector<ShardRequest>& requests) {
+  const WeightMap& weight_map = index.weight_map();
+  std::map<std::string_view, std::vector<std::string_view>> by_shard;
+  for (const auto& [tensor, shard] : weight_map) by_shard[shard].push_back(tensor);
 
-  // A name that the index does not list may be in any shard.
-  bool all_needed = !wanted;
+  // A name that the index does not list may be in any shard that is there.
+  bool searches = false;
   std::set<std::string_view> needed;
-  for (const std::string& name : wanted.value_or(std::vector<std::string>())) {
-    const auto listed = weight_map->find(name);
-    all_needed = all_needed || listed == weight_map->end();
-    if (!all_needed) needed.insert(listed->second);
+  for (const std::string& name : wanted.value_or(Names())) {
+    if (const auto listed = weight_map.find(name); listed != weight_map.end()) {
+      needed.insert(listed->second);
+    } else {
+      searches = true;
+    }
   }
   for (auto& [shard, tensors] : by_shard) {
-    if (all_needed || needed.contains(shard)) {
-      files.push_back(index.sibling(shard));
-      listings.push_back({index.name(), weight_map, std::move(tensors)});
-    } else {
-      for (const std::string_view tensor : tensors) left_out_.emplace(tensor);
-    }
+    parts.push_back({&index, std::move(tensors)});
+    const bool is_needed = !wanted || needed.contains(shard);
+    if (!is_needed && !searches) continue;
+    parts.back().request = requests.size();
+    requests.push_back({index.location().sibling(shard), !is_needed});
   }
 }
 
-void Checkpoint::add_tensors(std::size_t file, const Listing& listing) {
-  Header header = std::move(shards_[file].header);
-  info_.files.push_back(shards_[file].location.name());
+void Checkpoint::add_shard(Shard shard, const Part& part) {
+  Header header = std::move(shard.header);
+  info_.files.push_back(shard.name);
   info_.metadata.merge(header.metadata);
 
-  std::unordered_set<std::string_view> absent(listing.tensors.begin(), listing.tensors.end());
+  std::unordered_set<std::string_view> absent(part.listed.begin(), part.listed.end());
   for (TensorInfo& tensor : header.tensors) {
     // Where two shards hold a name, the index decides.
-    if (absent.erase(tensor.name) == 0 && listing.weight_map &&
-        listing.weight_map->contains(tensor.name)) {
+    if (absent.erase(tensor.name) == 0 && part.index != nullptr &&
+        part.index->weight_map().contains(tensor.name)) {
       continue;
     }
-    tensor.file = file;
+    tensor.file = shards_.size();
+    names_.push_back(tensor.name);
     info_.tensors.push_back(std::move(tensor));
   }
-  if (!absent.empty()) {
+  if (part.index != nullptr) {
+    for (const std::string_view name : absent) {
+      absent_.emplace(name, Absence{part.index->location().name(), shard.name});
+    }
+  }
+  shards_.push_back(std::move(shard));
+}
+
+void Checkpoint::require_as_listed(const std::optional<Names>& names) const {
+  if (absent_.empty()) return;
+  for (const std::string& name : names.value_or(Names{absent_.begin()->first})) {
+    const auto found = absent_.find(name);
+    if (found == absent_.end()) continue;
     base::fail("cannot load '{}': the index puts tensor {} in '{}', which does not have it",
-               listing.index, quote(*std::ranges::min_element(absent)), info_.files.back());
+               found->second.index, quote(name), found->second.shard);
   }
 }
 
@@ -114,6 +151,10 @@ const TensorInfo* Checkpoint::find(std::string_view name) const {
 
 formats::SlicePlan Checkpoint::plan(const TensorInfo& tensor, const Slices& slices,
                                     const Shape& strides) const {
+  if (tensor.unknown_dtype) {
+    base::fail("cannot load '{}': tensor {} has the unknown dtype {}; the others load by name",
+               info_.files[tensor.file], quote(tensor.name), quote(*tensor.unknown_dtype));
+  }
   return explaining(
       [&] {
         return base::format("cannot load tensor {} of '{}', of shape {}", quote(tensor.name),
@@ -126,16 +167,10 @@ void Checkpoint::refuse(std::string_view problem) const {
   base::fail("cannot load {}: {}", name_, problem);
 }
 
-std::string some_of(const std::vector<std::string>& names) {
-  constexpr std::size_t most = 8;
-  std::vector<std::string> shown;
-  for (const std::string& name : std::span(names).first(std::min(most, names.size()))) {
-    shown.push_back(quote(name));
-  }
-  const std::size_t more = names.size() - shown.size();
-  return base::listed(shown) + (more == 0 ? "" : base::format(" and {} more", more));
+Info info(const Locations& locations, const std::string& variant) {
+  const Checkpoint checkpoint(locations, variant);
+  checkpoint.require_unchanged();
+  return checkpoint.info();
 }
-
-Info info(const Locations& locations) { return Checkpoint(locations).info(); }
 
 }  // namespace headrace::safetensors

@@ -1,92 +1,14 @@
 #include "formats/safetensors/folder.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <filesystem>
-#include <map>
-#include <random>
 
+#include "engine/file_access.hpp"
 #include "formats/safetensors/json.hpp"
 
 namespace headrace::safetensors {
-namespace {
 
 namespace fs = std::filesystem;
-
-/// Without an index, a download or a first save that was cut short shows only in the names.
-void require_whole_sets(const Location& folder, const std::vector<std::string>& files) {
-  std::map<std::pair<std::string, std::size_t>, std::size_t> sets;
-  for (const std::string& file : files) {
-    if (const auto shard = ShardName::parse(file)) ++sets[{shard->stem, shard->count}];
-  }
-  for (const auto& [set, present] : sets) {
-    if (present >= set.second) continue;
-    base::fail("cannot load '{}': it is incomplete, with no index and {} of the {} shards of {}",
-               folder.name(), present, set.second, quote(set.first));
-  }
-}
-
-/// When transformers saves one file over shards, it removes them and leaves their index.
-bool is_left_over(const Location& index) {
-  return std::ranges::all_of(read_index(index), [&](const WeightMap::value_type& entry) {
-    std::error_code unknown;
-    return fs::symlink_status(index.sibling(entry.second).name(), unknown).type() ==
-           fs::file_type::not_found;
-  });
-}
-
-std::vector<std::string> choose_files(const Location& folder) {
-  const std::vector<std::string> names = list_folder(folder);
-  const bool has_file = std::ranges::binary_search(names, usual_file);
-  if (std::ranges::binary_search(names, usual_index) &&
-      !(has_file && is_left_over(folder.child(usual_index)))) {
-    return {std::string(usual_index)};
-  }
-  if (has_file) return {std::string(usual_file)};
-  std::vector<std::string> indexes;
-  std::vector<std::string> files;
-  for (const std::string& name : names) {
-    if (name.ends_with(index_suffix)) indexes.push_back(name);
-    const auto shard = ShardName::parse(name);
-    if (name.ends_with(file_suffix) && (!shard || shard->tag.empty())) files.push_back(name);
-  }
-  if (indexes.size() > 1) {
-    base::fail("cannot load '{}': it has several indexes, so name one of {}", folder.name(),
-               base::listed(indexes));
-  }
-  if (!indexes.empty()) return indexes;
-  if (files.empty()) {
-    base::fail_io(ENOENT, "load", folder.name(),
-                  "the folder has neither a .safetensors file nor an index of shards");
-  }
-  require_whole_sets(folder, files);
-  return files;
-}
-
-/// A store that keeps its list of names to itself says "forbidden" for one that is missing.
-bool may_be_missing(const IoError& error) {
-  return error.code() == ENOENT || error.code() == EACCES || error.code() == EISDIR;
-}
-
-/// A server cannot be asked for a listing, so the usual names are tried.
-File find_remote(const Location& location) {
-  std::vector<Location> candidates;
-  if (!is_folder(location)) candidates.push_back(location);
-  candidates.push_back(location.child(usual_index));
-  candidates.push_back(location.child(usual_file));
-  std::exception_ptr first;
-  for (const Location& candidate : candidates) {
-    try {
-      return candidate.open();
-    } catch (const IoError& error) {
-      if (!may_be_missing(error)) throw;
-      if (!first) first = std::current_exception();
-    }
-  }
-  std::rethrow_exception(first);
-}
-
-}  // namespace
 
 bool is_folder(const Location& location) {
   if (location.file() != nullptr) return false;
@@ -110,29 +32,39 @@ std::vector<std::string> list_folder(const Location& folder) {
   return names;
 }
 
-std::vector<Location> find_checkpoint(const Location& location) {
-  const std::string& name = location.name();
-  if (!location.is_local() && location.file() == nullptr && !name.ends_with(file_suffix) &&
-      !name.ends_with(".json")) {
-    return {find_remote(location)};
-  }
-  if (!is_folder(location)) return {location};
-  std::vector<Location> found;
-  for (const std::string& file : choose_files(location)) found.push_back(location.child(file));
-  return found;
-}
-
-WeightMap read_index(const Location& index) {
-  const File file = index.open();
+std::string read_json(const File& file) {
   const std::uint64_t size = file.size();
   if (size > max_json_bytes) {
-    base::fail("cannot load '{}': an index of {} bytes is too large: the limit is {}", index.name(),
+    base::fail("cannot load '{}': JSON of {} bytes is too large: the limit is {}", file.location(),
                size, max_json_bytes);
   }
   std::string text(size, '\0');
   text.resize(file.read(text));
+  return text;
+}
+
+WeightMap read_index(const Location& index) {
+  const std::string text = read_json(index.open());
   return explaining([&] { return base::format("cannot load '{}'", index.name()); },
                     [&] { return parse_index(text); });
+}
+
+OpenIndex::OpenIndex(const Location& location)
+    : location_(location),
+      file_(location.open()),
+      stamp_(file_.stamp()),
+      weight_map_(read_index(file_)) {}
+
+bool OpenIndex::is_current() const {
+  if (!location_.is_local()) return true;
+  try {
+    // A network file system asks its server at an opening, where `stat` may answer from its cache.
+    const File now = File::open(location_.without_secrets().name, {.route = Route::buffered});
+    return engine::identity_of(now) == engine::identity_of(file_) && now.stamp() == stamp_;
+  } catch (const IoError& error) {
+    if (error.code() != ENOENT && error.code() != ESTALE) throw;
+    return false;
+  }
 }
 
 }  // namespace headrace::safetensors

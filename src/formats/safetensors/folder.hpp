@@ -22,9 +22,27 @@ bool is_folder(const Location& location);
 /// The sorted names in a local folder, without the hidden ones.
 std::vector<std::string> list_folder(const Location& folder);
 
-/// The index or the files that hold the checkpoint at `location`, which may be one of those itself.
-std::vector<Location> find_checkpoint(const Location& location);
+/// Throws InvalidArgument for a file beyond the limit for JSON.
+std::string read_json(const File& file);
 
 WeightMap read_index(const Location& index);
+
+/// An index that stays open, so that its inode cannot come to mean another file.
+class OpenIndex {
+ public:
+  explicit OpenIndex(const Location& location);
+
+  const Location& location() const noexcept { return location_; }
+  const WeightMap& weight_map() const noexcept { return weight_map_; }
+  /// Whether its name still refers to what was read. A save reuses the names of local shards, but
+  /// replaces the index before it touches them. True for a URL, where it uses new names.
+  bool is_current() const;
+
+ private:
+  Location location_;
+  File file_;
+  FileStamp stamp_;
+  WeightMap weight_map_;
+};
 
 }  // namespace headrace::safetensors

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/bytes.hpp"
+#include "formats/impostors.hpp"
 #include "formats/safetensors/json.hpp"
 #include "formats/slicing.hpp"
 
@@ -47,21 +48,10 @@ constexpr auto dtypes = std::to_array<Pair>({
     {"F4", "float4_e2m1fn"},
 });
 
-// How the files begin that people find under the name of a checkpoint.
-constexpr auto impostors = std::to_array<Pair>({
-    {"version https://git-lfs", "a Git LFS pointer; fetch the file itself with `git lfs pull`"},
-    {"PK\x03\x04", "a ZIP archive, such as torch.save writes"},
-    {"\x80\x02", "a pickle"},
-    {"GGUF", "a GGUF file"},
-    {"\x93NUMPY", "a .npy file"},
-    {"<", "an HTML or XML page"},
-    {"{", "JSON; the name of an index must end in .json"},
-});
-
 /// A tensor's fields, as far as they have been seen.
 struct Entry {
   std::string name;
-  std::optional<DType> dtype = {};
+  std::optional<std::string> dtype = {};
   std::optional<Shape> shape = {};
   std::optional<std::vector<std::uint64_t>> range = {};
 
@@ -71,9 +61,7 @@ struct Entry {
 
   void take_dtype(const JsonValue& value) {
     if (value.kind != Kind::string) refuse("has a dtype that is not a string");
-    const auto* found = std::ranges::find(dtypes, value.text, &Pair::first);
-    if (found == dtypes.end()) refuse("has the unknown dtype " + quote(value.text));
-    dtype = DType::parse(found->second);
+    dtype = value.text;
   }
 
   void take_shape(bool is_element, const JsonValue& value) {
@@ -94,27 +82,39 @@ struct Entry {
     if (is_element) range->push_back(value.count);
   }
 
+  void require_size(DType type, std::uint64_t begin, std::uint64_t end,
+                    const Shape& extents) const {
+    std::uint64_t bits = type.bits();
+    // Also for an empty tensor, whose strides must not overflow either.
+    for (const std::int64_t extent : extents) {
+      if (extent != 0 && __builtin_mul_overflow(bits, extent, &bits)) {
+        refuse("has a shape whose size overflows");
+      }
+    }
+    if (std::ranges::find(extents, 0) != extents.end()) bits = 0;
+    if (bits % 8 != 0) refuse(base::format("of {} does not fill whole bytes", type.name()));
+    if (end - begin != bits / 8) {
+      refuse(base::format("of {} and shape {} needs {} bytes, but its data_offsets are [{}, {}]",
+                          type.name(), formats::describe(extents), bits / 8, begin, end));
+    }
+  }
+
   /// With its offset from the start of the data.
   TensorInfo finish() && {
     if (!dtype) refuse("has no dtype");
     if (!shape) refuse("has no shape");
     if (!range || range->size() != 2) refuse("has no pair of data_offsets");
-    std::uint64_t bits = dtype->bits();
-    // Also for an empty tensor, whose strides must not overflow either.
-    for (const std::int64_t extent : *shape) {
-      if (extent != 0 && __builtin_mul_overflow(bits, extent, &bits)) {
-        refuse("has a shape whose size overflows");
-      }
-    }
-    if (std::ranges::find(*shape, 0) != shape->end()) bits = 0;
-    if (bits % 8 != 0) refuse(base::format("of {} does not fill whole bytes", dtype->name()));
     const std::uint64_t begin = range->front();
     const std::uint64_t end = range->back();
-    if (end < begin || end - begin != bits / 8) {
-      refuse(base::format("of {} and shape {} needs {} bytes, but its data_offsets are [{}, {}]",
-                          dtype->name(), formats::describe(*shape), bits / 8, begin, end));
+    if (end < begin) refuse("has data_offsets that end before they begin");
+    DType type;
+    if (const auto* known = std::ranges::find(dtypes, *dtype, &Pair::first);
+        known != dtypes.end()) {
+      type = DType::parse(known->second);
+      require_size(type, begin, end, *shape);
+      dtype.reset();
     }
-    return {std::move(name), *dtype, *std::move(shape), 0, begin, end - begin};
+    return {std::move(name), type, *std::move(shape), 0, begin, end - begin, std::move(dtype)};
   }
 };
 
@@ -124,7 +124,8 @@ void take_metadata(JsonPath path, const JsonValue& value, Metadata& metadata) {
     base::fail("{} is not an object", metadata_key);
   }
   if (value.kind != Kind::string) {
-    base::fail("{} holds only strings, and {} is none", metadata_key, quote(path[1]));
+    base::fail("{} holds only strings, but the value of {} is {}", metadata_key, quote(path[1]),
+               value.what());
   }
   metadata.emplace(path[1], value.text);
 }
@@ -137,6 +138,7 @@ void lay_out(std::vector<TensorInfo>& tensors, std::uint64_t start, std::uint64_
   const std::uint64_t present = file_size - start;
   std::uint64_t end = 0;
   std::string_view last;
+  std::optional<std::string_view> cut;
   for (TensorInfo& tensor : tensors) {
     if (tensor.offset < end) {
       base::fail("tensors {} and {} overlap", quote(last), quote(tensor.name));
@@ -146,12 +148,13 @@ void lay_out(std::vector<TensorInfo>& tensors, std::uint64_t start, std::uint64_
                  quote(tensor.name));
     }
     end += tensor.nbytes;
+    if (end > present && !cut) cut = tensor.name;
     last = tensor.name;
     tensor.offset += start;
   }
-  if (end > present) {
-    base::fail("the file is truncated: its tensors need {} bytes, and it has {} after the header",
-               end, present);
+  if (cut) {
+    base::fail("the file is truncated at tensor {}: it has {} bytes of data, and needs {}",
+               quote(*cut), present, end);
   }
   if (end < present) base::fail("{} trailing bytes belong to no tensor", present - end);
 }
@@ -181,6 +184,23 @@ void check_length(std::uint64_t length) {
   }
 }
 
+std::string_view without_leading_space(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+}
+
+void refuse_other_format(std::string_view start) {
+  if (const auto what = formats::impostor(start)) {
+    base::fail("it is not a safetensors file but {}{}", *what,
+               what == formats::json_text ? "; the name of an index must end in .json" : "");
+  }
+  // Such as the body of a server's refusal, which a download saved in place of the file.
+  const std::string_view line = start.substr(0, std::min<std::size_t>(start.find('\n'), 80));
+  if (line.size() >= length_bytes &&
+      std::ranges::all_of(line, [](char letter) { return letter >= ' ' && letter <= '~'; })) {
+    base::fail("it is not a safetensors file but text that begins {}", quote(line));
+  }
+}
+
 }  // namespace
 
 std::uint64_t data_offset(std::string_view start, std::uint64_t file_size) {
@@ -190,12 +210,9 @@ std::uint64_t data_offset(std::string_view start, std::uint64_t file_size) {
   }
   std::uint64_t length = 0;
   std::memcpy(&length, start.data(), length_bytes);
-  // A brace after the length means that the first bytes spell a signature only by chance.
-  if (length > max_json_bytes && !start.substr(length_bytes).starts_with('{')) {
-    for (const auto& [signature, what] : impostors) {
-      if (start.starts_with(signature)) base::fail("it is not a safetensors file but {}", what);
-    }
-  }
+  // A likely length before a brace spells a signature only by chance.
+  const std::string_view text = without_leading_space(start.substr(length_bytes));
+  if (length >= 4 * GiB || (!text.empty() && !text.starts_with('{'))) refuse_other_format(start);
   check_length(length);
   if (!base::fits(length_bytes, length, file_size)) {
     base::fail("the file is truncated: its header needs {} bytes, and it has {} in all", length,
@@ -207,7 +224,7 @@ std::uint64_t data_offset(std::string_view start, std::uint64_t file_size) {
 Header parse_header(std::string_view start, std::uint64_t file_size) {
   const std::uint64_t data = data_offset(start, file_size);
   const std::string_view text = start.substr(length_bytes, data - length_bytes);
-  if (!text.substr(std::min(text.find_first_not_of(" \t\r\n"), text.size())).starts_with('{')) {
+  if (!without_leading_space(text).starts_with('{')) {
     base::fail("the header is not a JSON object");
   }
 

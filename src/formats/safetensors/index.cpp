@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/impostors.hpp"
 #include "formats/safetensors/json.hpp"
 
 namespace headrace::safetensors {
@@ -9,33 +10,33 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
-/// Only the name is judged: in a Hugging Face cache every shard is a link to a file elsewhere.
-std::string inside_folder(std::string_view shard) {
+}  // namespace
+
+std::string inside_folder(std::string_view name) {
   std::string plain;
   // An empty part also stands in an absolute path and in a URL. Some servers take "\" for "/".
-  bool inside = shard.find_first_of(std::string_view("\\\0", 2)) == std::string_view::npos;
-  for (std::size_t start = 0, end = 0; inside && start <= shard.size(); start = end + 1) {
-    end = std::min(shard.find('/', start), shard.size());
-    const std::string_view part = shard.substr(start, end - start);
+  bool inside = name.find_first_of(std::string_view("\\\0", 2)) == std::string_view::npos;
+  for (std::size_t start = 0, end = 0; inside && start <= name.size(); start = end + 1) {
+    end = std::min(name.find('/', start), name.size());
+    const std::string_view part = name.substr(start, end - start);
     inside = !part.empty() && part != "..";
     if (part != ".") plain.append(plain.empty() ? "" : "/").append(part);
   }
   if (!inside || plain.empty()) {
-    base::fail("the shard {} may lie outside the index's folder: only plain relative names do not",
-               quote(shard));
+    base::fail("the file {} may lie outside the folder: only plain relative names do not",
+               quote(name));
   }
   return plain;
 }
 
-}  // namespace
-
 WeightMap parse_index(std::string_view text) {
-  if (text.starts_with("version https://git-lfs")) {
-    base::fail("it is a Git LFS pointer; fetch the index itself with `git lfs pull`");
+  if (const auto what = formats::impostor(text); what && what != formats::json_text) {
+    base::fail("it is not an index but {}", *what);
   }
   WeightMap weight_map;
   bool found = false;
-  walk_json(text, "the index", [&](JsonPath path, const JsonValue& value) {
+  const std::string json = with_finite_numbers(std::string(text));
+  walk_json(json, "the index", [&](JsonPath path, const JsonValue& value) {
     if (path[0] != "weight_map") return;
     if (path.size() == 1) {
       if (value.kind != Kind::object) base::fail("the index's weight_map is not an object");

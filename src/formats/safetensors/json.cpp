@@ -1,5 +1,6 @@
 #include "formats/safetensors/json.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <vector>
@@ -32,10 +33,12 @@ class Walker {
   Walker(std::string_view subject, const Visit& visit) : subject_(subject), visit_(visit) {}
 
   bool null() { return value({Kind::null}); }
-  bool boolean(bool /*truth*/) { return value({}); }
-  bool number_integer(std::int64_t /*negative*/) { return value({}); }
+  bool boolean(bool /*truth*/) { return value({Kind::boolean}); }
+  bool number_integer(std::int64_t /*negative*/) { return value({Kind::number}); }
   bool number_unsigned(std::uint64_t count) { return value({.kind = Kind::count, .count = count}); }
-  bool number_float(double /*number*/, const std::string& /*text*/) { return value({}); }
+  bool number_float(double /*number*/, const std::string& /*text*/) {
+    return value({Kind::number});
+  }
   bool string(const std::string& text) { return value({Kind::string, text}); }
   bool binary(const Json::binary_t& /*bytes*/) { return value({}); }
   bool start_object(std::size_t /*size*/) { return enter(Kind::object); }
@@ -93,6 +96,25 @@ class Walker {
 
 }  // namespace
 
+std::string_view JsonValue::what() const noexcept {
+  switch (kind) {
+    case Kind::object:
+      return "an object";
+    case Kind::array:
+      return "a list";
+    case Kind::string:
+      return "a string";
+    case Kind::count:
+    case Kind::number:
+      return "a number";
+    case Kind::boolean:
+      return "a boolean";
+    case Kind::null:
+      break;
+  }
+  return "null";
+}
+
 void walk_json(std::string_view text, std::string_view subject, const Visit& visit) {
   // The parser would take it for the end of the text.
   if (const std::size_t zero = text.find('\0'); zero != std::string_view::npos) {
@@ -100,6 +122,20 @@ void walk_json(std::string_view text, std::string_view subject, const Visit& vis
   }
   Walker walker(subject, visit);
   Json::sax_parse(text.begin(), text.end(), &walker);
+}
+
+std::string with_finite_numbers(std::string text) {
+  bool in_string = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') in_string = !in_string;
+    if (text[i] == '\\') ++i;
+    if (in_string || i == text.size()) continue;
+    for (const std::string_view word : {"NaN", "Infinity"}) {
+      if (text.compare(i, word.size(), word) != 0) continue;
+      text.replace(i, word.size(), word.size(), '1');
+    }
+  }
+  return text;
 }
 
 std::string to_json(std::string_view text) {
@@ -111,5 +147,15 @@ std::string to_json(std::string_view text) {
 }
 
 std::string quote(std::string_view name) { return base::format("'{}'", printable(name)); }
+
+std::string some_of(const std::vector<std::string>& names) {
+  constexpr std::size_t most = 8;
+  std::vector<std::string> shown;
+  for (const std::string& name : std::span(names).first(std::min(most, names.size()))) {
+    shown.push_back(quote(name));
+  }
+  const std::size_t more = names.size() - shown.size();
+  return base::listed(shown) + (more == 0 ? "" : base::format(" and {} more", more));
+}
 
 }  // namespace headrace::safetensors

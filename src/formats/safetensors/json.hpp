@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/failure.hpp"
 
@@ -17,11 +18,14 @@ inline constexpr std::size_t max_json_depth = 32;
 
 struct JsonValue {
   /// A count is an integer from 0 to 2^64 - 1, written without a fraction or an exponent.
-  enum class Kind : std::uint8_t { object, array, string, count, null, other };
+  enum class Kind : std::uint8_t { object, array, string, count, number, boolean, null };
 
-  Kind kind = Kind::other;
+  Kind kind = Kind::null;
   std::string_view text = {};
   std::uint64_t count = 0;
+
+  /// For messages: "a number".
+  std::string_view what() const noexcept;
 };
 
 /// The keys that lead to a value, with an empty one for each array on the way.
@@ -32,11 +36,18 @@ using JsonPath = std::span<const std::string>;
 void walk_json(std::string_view text, std::string_view subject,
                const std::function<void(JsonPath, const JsonValue&)>& visit);
 
+/// Python writes and reads NaN and Infinity, which JSON lacks, and Mamba's configurations have the
+/// latter. This puts digits in their place.
+std::string with_finite_numbers(std::string text);
+
 /// As a JSON string. Throws InvalidArgument unless `text` is UTF-8.
 std::string to_json(std::string_view text);
 
 /// In quotes, and fit for a message however long or strange it is.
 std::string quote(std::string_view name);
+
+/// The first few names, quoted, and how many more there are.
+std::string some_of(const std::vector<std::string>& names);
 
 /// Runs `call`, and puts `context()` and a colon before the message of its InvalidArgument.
 template <class Context, class Call>

@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <deque>
+#include <new>
+#include <set>
 
 #include "base/bytes.hpp"
 #include "formats/safetensors/blocks.hpp"
@@ -28,15 +30,19 @@ constexpr std::uint64_t most_first_group = GiB;
 constexpr std::uint64_t groups_ahead = 4;
 
 Selection select(const Checkpoint& checkpoint, const LoadOptions& options) {
+  checkpoint.require_as_listed(options.names);
   std::set<std::string_view> names;
   std::vector<std::string> unknown;
   if (options.names) names.insert(options.names->begin(), options.names->end());
   for (const std::string_view name : names) {
     if (checkpoint.find(name) == nullptr) unknown.emplace_back(name);
   }
+  std::set<std::string_view> unheard_of;
   for (const auto& [name, slices] : options.slices) {
-    if (!names.contains(name) && !checkpoint.has(name)) unknown.push_back(name);
+    if (!names.contains(name)) unheard_of.insert(name);
   }
+  for (const std::string& name : checkpoint.names()) unheard_of.erase(name);
+  unknown.insert(unknown.end(), unheard_of.begin(), unheard_of.end());
   if (!unknown.empty()) checkpoint.refuse("it has no tensor named " + some_of(unknown));
 
   Selection selection;
@@ -64,7 +70,7 @@ class detail::Loading {
           std::optional<std::uint64_t> read_ahead_bytes)
       : options_(std::move(options)),
         read_ahead_(read_ahead_bytes.value_or(0)),
-        checkpoint_(locations, options_.names),
+        checkpoint_(locations, options_.variant, options_.names),
         selection_(select(checkpoint_, options_)),
         blocks_(options_, std::span(selection_.parts).first(read_ahead_bytes ? 0 : count())),
         transfers_(selection_.nbytes, options_.progress) {}
@@ -78,7 +84,9 @@ class detail::Loading {
         std::clamp(selection_.nbytes / group_growth, least_first_group, most_first_group);
     // A group may stop short of its limit by one tensor, and must still outlast the next
     // allocation.
-    for (; started_ < count(); limit *= group_growth) start(next_group(limit + selection_.largest));
+    for (; started_ < count(); limit *= group_growth) {
+      start(allocate(next_group(started_, limit + selection_.largest)));
+    }
     transfers_.finish({});
     checkpoint_.require_unchanged();
     std::vector<Tensor> tensors;
@@ -87,27 +95,31 @@ class detail::Loading {
   }
 
   std::optional<Tensor> take_next() {
-    const std::uint64_t limit = read_ahead_ / groups_ahead;
     if (pending_.empty()) {
       if (started_ == count()) return {};
-      start(next_group(limit));
+      start_needed();
     }
     const TensorInfo& part = selection_.parts[started_ - pending_.size()];
     ahead_ -= part.nbytes;
-    while (started_ < count()) {
-      const Group group = next_group(limit);
-      if (ahead_ + group.nbytes > read_ahead_) break;
-      start(group);
-    }
+    read_ahead();
     transfers_.wait(pending_.front().batches);
     checkpoint_.shard_of(part).require_unchanged();
+    if (&part == &selection_.parts.back()) {
+      // Those that are not open have been read, and may since have gone.
+      for (const Shard& shard : checkpoint_.shards()) {
+        if (shard.is_open()) shard.require_unchanged();
+      }
+    }
     return pop();
   }
 
  private:
+  /// Neighbours that are allocated together, and read by one batch.
   struct Group {
-    std::size_t count = 0;
+    std::span<const TensorInfo> parts;
     std::uint64_t nbytes = 0;
+    std::vector<Buffer> buffers = {};
+    After after = After::ready();  ///< What their memory waits for.
   };
 
   struct Pending {
@@ -117,21 +129,21 @@ class detail::Loading {
 
   std::size_t count() const { return selection_.parts.size(); }
 
-  Group next_group(std::uint64_t limit) const {
-    Group group;
-    for (const TensorInfo& part : std::span(selection_.parts).subspan(started_)) {
-      if (group.count != 0 && group.nbytes + part.nbytes > limit) break;
-      ++group.count;
-      group.nbytes += part.nbytes;
+  Group next_group(std::size_t first, std::uint64_t limit) const {
+    const auto rest = std::span(selection_.parts).subspan(first);
+    std::size_t taken = 0;
+    std::uint64_t nbytes = 0;
+    while (taken < rest.size() && (taken == 0 || nbytes + rest[taken].nbytes <= limit)) {
+      nbytes += rest[taken++].nbytes;
     }
-    return group;
+    return {rest.first(taken), nbytes};
   }
 
-  /// Adds the tensors to `pending_`, and returns what their memory waits for.
-  After allocate(std::span<const TensorInfo> parts) {
+  Group allocate(Group group) const {
+    const std::span<const TensorInfo> parts = group.parts;
     if (!options_.factory) {
-      for (Buffer& buffer : blocks_.allocate(parts)) pending_.push_back({std::move(buffer)});
-      return After::ready();
+      group.buffers = blocks_.allocate(parts);
+      return group;
     }
     Allocation allocation = options_.factory(parts);
     if (allocation.spans.size() != parts.size()) {
@@ -139,20 +151,65 @@ class detail::Loading {
                  allocation.spans.size());
     }
     for (std::size_t i = 0; i < parts.size(); ++i) {
-      pending_.push_back({Buffer::view(allocation.spans[i], parts[i].shape, parts[i].dtype)});
+      group.buffers.push_back(Buffer::view(allocation.spans[i], parts[i].shape, parts[i].dtype));
     }
-    return std::move(allocation.after);
+    group.after = std::move(allocation.after);
+    return group;
   }
 
-  void start(const Group& group) {
+  /// None if memory runs out.
+  std::optional<Group> try_to_allocate(const Group& group) const {
+    try {
+      return allocate(group);
+    } catch (const OutOfMemory&) {
+      return {};
+    } catch (const std::bad_alloc&) {
+      return {};
+    }
+  }
+
+  /// Starts the tensor whose turn it is, with as many of its neighbours as there is room for.
+  void start_needed() {
+    for (;;) {
+      const Group group = next_group(started_, read_ahead_ / groups_ahead);
+      if (group.parts.size() == 1 || group.nbytes == 0) return start(allocate(group));
+      if (std::optional<Group> allocated = try_to_allocate(group))
+        return start(*std::move(allocated));
+      read_ahead_ = group.nbytes / 2;
+    }
+  }
+
+  /// If memory runs out, it keeps to half of what it tried for from then on, as the caller needs
+  /// some too. It allocates before it reads, so that giving back the surplus wastes no reading.
+  void read_ahead() {
+    std::vector<Group> groups;
+    std::uint64_t held = ahead_;
+    for (std::size_t first = started_; first < count(); first += groups.back().parts.size()) {
+      const Group group = next_group(first, read_ahead_ / groups_ahead);
+      if (held + group.nbytes > read_ahead_) break;
+      std::optional<Group> allocated = try_to_allocate(group);
+      if (!allocated) {
+        read_ahead_ = (held + group.nbytes) / 2;
+        break;
+      }
+      held += group.nbytes;
+      groups.push_back(*std::move(allocated));
+    }
+    for (Group& group : groups) {
+      if (ahead_ + group.nbytes > read_ahead_) break;
+      start(std::move(group));
+    }
+  }
+
+  void start(Group group) {
     const std::size_t first = pending_.size();
-    const After after = allocate(std::span(selection_.parts).subspan(started_, group.count));
+    for (Buffer& buffer : group.buffers) pending_.push_back({std::move(buffer)});
     for (std::size_t i = first; i < pending_.size(); ++i, ++started_) {
       const TensorInfo& part = selection_.parts[started_];
       transfers_.read(checkpoint_.shard_of(part).location, part.offset, selection_.plans[started_],
-                      pending_[i].buffer, after);
+                      pending_[i].buffer, group.after);
     }
-    const std::size_t batches = transfers_.submit(after);
+    const std::size_t batches = transfers_.submit(group.after);
     for (std::size_t i = first; i < pending_.size(); ++i) pending_[i].batches = batches;
     ahead_ += group.nbytes;
   }
@@ -165,7 +222,7 @@ class detail::Loading {
   }
 
   const LoadOptions options_;
-  const std::uint64_t read_ahead_;
+  std::uint64_t read_ahead_;
   const Checkpoint checkpoint_;
   const Selection selection_;
   const Blocks blocks_;

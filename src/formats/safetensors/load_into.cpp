@@ -1,8 +1,11 @@
 #include <algorithm>
+#include <map>
+#include <set>
 #include <tuple>
 
 #include "base/bytes.hpp"
 #include "formats/safetensors/checkpoint.hpp"
+#include "formats/safetensors/comparison.hpp"
 #include "formats/safetensors/json.hpp"
 #include "formats/transfers.hpp"
 
@@ -33,12 +36,12 @@ Match match(const Checkpoint& checkpoint, const Destination& destination,
   const auto refuse = [&](const std::string& problem) {
     checkpoint.refuse(base::format("tensor {} {}", quote(tensor.name), problem));
   };
+  const Shape shape = checkpoint.plan(tensor, destination.slices).shape();
   if (view.dtype != tensor.dtype) {
     refuse(base::format("has the dtype {}, but its destination has {}", tensor.dtype.name(),
                         view.dtype.name()));
   }
-  if (const Shape shape = checkpoint.plan(tensor, destination.slices).shape();
-      shape != view.shape) {
+  if (shape != view.shape) {
     refuse(base::format("has the shape {}{}, but its destination has {}", formats::describe(shape),
                         destination.slices.empty() ? "" : " as sliced",
                         formats::describe(view.shape)));
@@ -89,6 +92,19 @@ void refuse_overlap(const Checkpoint& checkpoint, std::span<Match> matches) {
   refuse_shared_rows(checkpoint, matches.subspan(first));
 }
 
+/// A model may tie weights that its checkpoint keeps apart, and then computes nonsense with either.
+void refuse_differing(const Checkpoint& checkpoint, const Match& one, const Match& other) {
+  const auto stored = [&](const Match& each) {
+    return StoredPart{checkpoint.shard_of(*each.tensor).location, each.tensor->offset, each.plan};
+  };
+  if (have_same_bytes(stored(one), stored(other))) return;
+  checkpoint.require_unchanged();
+  checkpoint.refuse(base::format(
+      "the destinations of {} and {} are tied, being the same memory, but their stored values "
+      "differ: untie them, or leave one out",
+      quote(one.tensor->name), quote(other.tensor->name)));
+}
+
 Unmatched find_unmatched(const Checkpoint& checkpoint,
                          const std::vector<Destination>& destinations) {
   std::set<ViewKey> filled;
@@ -104,8 +120,8 @@ Unmatched find_unmatched(const Checkpoint& checkpoint,
     if (key && filled.contains(*key)) continue;
     if (named.insert(destination.name).second) unmatched.missing.push_back(destination.name);
   }
-  for (const TensorInfo& tensor : checkpoint.info().tensors) {
-    if (!named.contains(tensor.name)) unmatched.unexpected.push_back(tensor.name);
+  for (const std::string& name : checkpoint.names()) {
+    if (!named.contains(name)) unmatched.unexpected.push_back(name);
   }
   return unmatched;
 }
@@ -125,23 +141,33 @@ void refuse_unmatched(const Checkpoint& checkpoint, const Unmatched& unmatched) 
 
 Unmatched load_into(const Locations& locations, const std::vector<Destination>& destinations,
                     const LoadIntoOptions& options) {
-  const Checkpoint checkpoint(locations);
+  std::vector<std::string> wanted;
+  wanted.reserve(destinations.size());
+  for (const Destination& destination : destinations) wanted.push_back(destination.name);
+  const Checkpoint checkpoint(locations, options.variant, std::move(wanted));
   Unmatched unmatched = find_unmatched(checkpoint, destinations);
+  checkpoint.require_as_listed(unmatched.missing);
   if (options.strict) refuse_unmatched(checkpoint, unmatched);
 
   std::vector<Match> matches;
-  std::set<ViewKey> taken;
+  std::vector<std::pair<Match, Match>> ties;
+  std::map<ViewKey, std::size_t> taken;
   std::uint64_t total = 0;
-  for (auto each = destinations.rbegin(); each != destinations.rend(); ++each) {
-    const TensorInfo* tensor = checkpoint.find(each->name);
+  for (const Destination& destination : destinations) {
+    const TensorInfo* tensor = checkpoint.find(destination.name);
     if (tensor == nullptr) continue;
-    Match found = match(checkpoint, *each, *tensor);
-    const auto key = key_of(each->view);
-    if (!key || !taken.insert(*key).second) continue;
-    total += found.plan.nbytes();
-    matches.push_back(std::move(found));
+    Match found = match(checkpoint, destination, *tensor);
+    const auto key = key_of(destination.view);
+    if (!key) continue;
+    if (const auto [first, added] = taken.emplace(*key, matches.size()); added) {
+      total += found.plan.nbytes();
+      matches.push_back(std::move(found));
+    } else {
+      ties.emplace_back(matches[first->second], std::move(found));
+    }
   }
   refuse_overlap(checkpoint, matches);
+  for (const auto& [one, other] : ties) refuse_differing(checkpoint, one, other);
 
   std::ranges::sort(matches, {}, &Match::tensor);  // The order of the files.
   formats::Transfers transfers(total, options.progress);

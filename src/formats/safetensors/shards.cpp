@@ -1,6 +1,5 @@
 #include "formats/safetensors/shards.hpp"
 
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -8,52 +7,87 @@
 #include "base/bytes.hpp"
 #include "base/machine.hpp"
 #include "base/wait.hpp"
+#include "engine/file_access.hpp"
 #include "formats/safetensors/json.hpp"
+#include "formats/safetensors/model_folder.hpp"
 #include "formats/transfers.hpp"
 
 namespace headrace::safetensors {
 namespace {
 
+using Shards = std::vector<std::optional<Shard>>;
+
 // Holds the header of some 500 tensors, so that most files take one round trip.
 constexpr std::uint64_t first_read = 64 * KiB;
+// So that the starts of very many files are not all in memory at once.
+constexpr std::size_t most_headers_at_once = 1024;
 constexpr std::size_t most_openers = 32;
 
-// Each takes up to two descriptors, so this leaves three quarters of them to the application.
-std::size_t most_kept_open() {
-  rlimit limit = {};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  return std::max<std::size_t>(limit.rlim_cur / 8, 1);
+bool is_path(const ShardRequest& request) {
+  return request.location.file() == nullptr && request.location.is_local();
 }
 
-bool takes_descriptors(const Location& location) {
-  return location.file() == nullptr && location.is_local();
+bool is_unopened_url(const ShardRequest& request) {
+  return request.location.file() == nullptr && !request.location.is_local();
 }
 
-std::array<std::uint64_t, 5> stamp_of(const std::string& path) {
+/// None on failure, with `errno` set.
+std::optional<std::pair<storage::Identity, FileStamp>> look_at(const std::string& path) {
   struct stat status = {};
-  if (stat(path.c_str(), &status) != 0) base::fail_io(errno, "open", path);
-  return {status.st_dev, status.st_ino, static_cast<std::uint64_t>(status.st_size),
-          static_cast<std::uint64_t>(status.st_ctim.tv_sec),
-          static_cast<std::uint64_t>(status.st_ctim.tv_nsec)};
+  if (stat(path.c_str(), &status) != 0) return {};
+  const auto modified = std::chrono::seconds(status.st_mtim.tv_sec) +
+                        std::chrono::nanoseconds(status.st_mtim.tv_nsec);
+  return {
+      {{status.st_dev, status.st_ino},
+       {static_cast<std::uint64_t>(status.st_size), static_cast<std::uint64_t>(modified.count())}}};
+}
+
+Shard opened(const ShardRequest& request) {
+  const File file = request.location.open();
+  Shard shard = {request.location.name(), file, file.stamp()};
+  if (is_path(request)) {
+    shard.path = request.location.without_secrets().name;
+    shard.identity = engine::identity_of(file);
+  }
+  return shard;
+}
+
+/// Each batch then opens it for itself, within the engine's own budget of descriptors.
+Shard left_closed(const Location& location) {
+  const Location::Named named = location.without_secrets();
+  const auto seen = look_at(named.name);
+  if (!seen) base::fail_io(errno, "open", location.name());
+  return {location.name(), Location(named.name, named.route), seen->second, named.name,
+          seen->first};
+}
+
+std::optional<Shard> find_shard(const ShardRequest& request, bool keep_open) {
+  try {
+    return keep_open ? opened(request) : left_closed(request.location);
+  } catch (const IoError& error) {
+    if (!request.may_be_missing || !may_be_missing(error)) throw;
+    return {};
+  }
 }
 
 /// Opening a URL is a round trip. The threads share this, so that an interrupted caller can leave.
 struct Openings {
   std::mutex mutex;
   std::condition_variable changed;
-  std::vector<Location> locations;
+  std::vector<ShardRequest> requests;
+  Shards shards;
   std::size_t started = 0;
   std::size_t ended = 0;
   std::exception_ptr error;
 
   void work() {
     std::unique_lock lock(mutex);
-    while (!error && started < locations.size()) {
-      Location& location = locations[started++];
+    while (!error && started < requests.size()) {
+      const std::size_t i = started++;
       lock.unlock();
       std::exception_ptr failure;
       try {
-        location = location.open();
+        if (is_unopened_url(requests[i])) shards[i] = find_shard(requests[i], /*keep_open=*/true);
       } catch (...) {
         failure = std::current_exception();
       }
@@ -65,86 +99,81 @@ struct Openings {
   }
 };
 
-std::vector<File> open_all(std::vector<Location> locations) {
-  const auto urls = static_cast<std::size_t>(std::ranges::count_if(
-      locations, [](const Location& each) { return each.file() == nullptr && !each.is_local(); }));
-  if (urls > 1) {
-    const auto shared = std::make_shared<Openings>();
-    shared->locations = std::move(locations);
-    for (std::size_t i = 0; i < std::min(urls, most_openers); ++i) {
-      base::start_thread("hr-open", [shared] { shared->work(); });
-    }
-    std::unique_lock lock(shared->mutex);
-    base::wait(shared->changed, lock,
-               [&] { return shared->error || shared->ended == shared->locations.size(); });
-    if (shared->error) std::rethrow_exception(shared->error);
-    locations = shared->locations;
+Shards open_urls(const std::vector<ShardRequest>& requests, std::size_t urls) {
+  const auto shared = std::make_shared<Openings>();
+  shared->requests = requests;
+  shared->shards.resize(requests.size());
+  for (std::size_t i = 0; i < std::min(urls, most_openers); ++i) {
+    base::start_thread("hr-open", [shared] { shared->work(); });
   }
-  std::vector<File> files;
-  files.reserve(locations.size());
-  for (const Location& location : locations) files.push_back(location.open());
-  return files;
+  std::unique_lock lock(shared->mutex);
+  base::wait(shared->changed, lock,
+             [&] { return shared->error || shared->ended == requests.size(); });
+  if (shared->error) std::rethrow_exception(shared->error);
+  return std::move(shared->shards);
 }
 
-std::vector<Header> read_headers(const std::vector<File>& files) {
-  std::vector<std::uint64_t> sizes;
-  std::vector<std::string> starts(files.size());
+void read_headers(std::span<Shard* const> shards) {
+  std::vector<std::string> starts(shards.size());
   formats::Transfers transfers;
   const auto extend = [&](std::size_t i, std::uint64_t length) {
     const std::size_t known = starts[i].size();
     if (length <= known) return;
     starts[i].resize(length);
     const formats::SlicePlan plan({static_cast<std::int64_t>(length - known)}, 8);
-    transfers.read(files[i], known, plan, Span(starts[i]).subspan(known, length - known), {});
+    transfers.read(shards[i]->location, known, plan, Span(starts[i]).subspan(known, length - known),
+                   {});
   };
   const auto judge = [&](std::size_t i, auto parse) {
-    return explaining([&] { return base::format("cannot load '{}'", files[i].location()); },
-                      [&] { return parse(starts[i], sizes[i]); });
+    return explaining([&] { return base::format("cannot load '{}'", shards[i]->name); },
+                      [&] { return parse(starts[i], shards[i]->stamp.size); });
   };
 
-  for (std::size_t i = 0; i < files.size(); ++i) {
-    sizes.push_back(files[i].size());
-    extend(i, std::min(sizes[i], first_read));
+  for (std::size_t i = 0; i < shards.size(); ++i) {
+    extend(i, std::min(shards[i]->stamp.size, first_read));
   }
   transfers.finish({});
-  for (std::size_t i = 0; i < files.size(); ++i) extend(i, judge(i, data_offset));
+  for (std::size_t i = 0; i < shards.size(); ++i) extend(i, judge(i, data_offset));
   transfers.finish({});
-  std::vector<Header> headers;
-  for (std::size_t i = 0; i < files.size(); ++i) {
-    headers.push_back(judge(i, parse_header));
+  for (std::size_t i = 0; i < shards.size(); ++i) {
+    shards[i]->header = judge(i, parse_header);
     base::check_interrupt();
   }
-  return headers;
 }
 
 }  // namespace
 
+bool Shard::is_current() const {
+  return path.empty() || look_at(path) == std::pair(identity, stamp);
+}
+
 void Shard::require_unchanged() const {
-  if (stamp && stamp_of(location.name()) != *stamp) {
-    base::fail_io(ESTALE, "load", location.name(), "the file changed while it was being read");
+  if (is_open()) return location.file()->require_unchanged(stamp);
+  if (!is_current()) {
+    base::fail_io(ESTALE, "load", name, "the file changed or was replaced while it was being read");
   }
 }
 
-std::vector<Shard> open_shards(const std::vector<Location>& locations) {
-  const std::size_t limit = most_kept_open();
-  const bool keep = std::cmp_less_equal(std::ranges::count_if(locations, takes_descriptors), limit);
-  std::vector<Shard> shards;
-  while (shards.size() < locations.size()) {
-    const std::size_t first = shards.size();
-    std::vector<Location> some;
-    for (const Location& location : std::span(locations).subspan(first)) {
-      if (!keep && some.size() == limit) break;
-      some.push_back(location);
-      shards.push_back({location});
-      if (!keep && takes_descriptors(location)) shards.back().stamp = stamp_of(location.name());
+Shards open_shards(const std::vector<ShardRequest>& requests) {
+  const auto urls = static_cast<std::size_t>(std::ranges::count_if(requests, is_unopened_url));
+  const auto paths = static_cast<std::size_t>(std::ranges::count_if(requests, is_path));
+  const auto share = std::make_shared<const DescriptorShare>(paths);
+  const bool side_by_side = urls > 1;
+  Shards shards = side_by_side ? open_urls(requests, urls) : Shards(requests.size());
+
+  std::vector<Shard*> found;
+  for (std::size_t i = 0; i < requests.size(); ++i) {
+    std::optional<Shard>& shard = shards[i];
+    if (!side_by_side || !is_unopened_url(requests[i])) {
+      shard = find_shard(requests[i], !is_path(requests[i]) || share->files() == paths);
     }
-    const std::vector<File> files = open_all(std::move(some));
-    std::vector<Header> headers = read_headers(files);
-    for (std::size_t i = 0; i < files.size(); ++i) {
-      Shard& shard = shards[first + i];
-      shard.header = std::move(headers[i]);
-      if (!shard.stamp) shard.location = files[i];
-    }
+    if (!shard) continue;
+    shard->share = share;
+    found.push_back(&*shard);
+  }
+  for (std::size_t first = 0; first < found.size(); first += most_headers_at_once) {
+    read_headers(
+        std::span(found).subspan(first, std::min(most_headers_at_once, found.size() - first)));
   }
   return shards;
 }

@@ -1,0 +1,36 @@
+#include "formats/safetensors/config.hpp"
+
+#include "formats/safetensors/index.hpp"
+#include "formats/safetensors/json.hpp"
+#include "formats/safetensors/shard_name.hpp"
+
+namespace headrace::safetensors {
+namespace {
+
+constexpr std::string_view weights_key = "transformers_weights";
+
+/// Also in UTF-16, so that such a file is refused and not passed over.
+bool mentions_weights(std::string config) {
+  std::erase(config, '\0');
+  return config.find(weights_key) != std::string::npos;
+}
+
+}  // namespace
+
+std::optional<std::string> configured_weights(std::string_view config) {
+  if (!mentions_weights(std::string(config))) return {};
+  std::optional<std::string> name;
+  const auto visit = [&](JsonPath path, const JsonValue& value) {
+    if (path.size() != 1 || path[0] != weights_key || value.kind == JsonValue::Kind::null) return;
+    if (!value.text.ends_with(file_suffix) && !value.text.ends_with(index_suffix)) {
+      base::fail(
+          "its {} is {}, and not the name of a safetensors file or index", weights_key,
+          value.kind == JsonValue::Kind::string ? quote(value.text) : std::string(value.what()));
+    }
+    name = inside_folder(value.text);
+  };
+  walk_json(with_finite_numbers(std::string(config)), "the configuration", visit);
+  return name;
+}
+
+}  // namespace headrace::safetensors

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace headrace::safetensors {
+
+inline constexpr std::string_view config_file = "config.json";
+
+/// The file or index that a model's configuration names as its `transformers_weights`. One that
+/// never mentions that key is not judged at all. Throws InvalidArgument.
+std::optional<std::string> configured_weights(std::string_view config);
+
+}  // namespace headrace::safetensors

@@ -1,0 +1,93 @@
+#include "formats/safetensors/model_folder.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <filesystem>
+
+#include "headrace/remote.hpp"
+
+namespace headrace::safetensors {
+namespace {
+
+std::vector<std::string> list_local(const Location& folder) {
+  std::vector<std::string> names = list_folder(folder);
+  std::erase_if(names, [&](const std::string& name) {
+    std::error_code unknown;
+    return name.ends_with(file_suffix) &&
+           std::filesystem::is_directory(folder.child(name).name(), unknown);
+  });
+  return names;
+}
+
+/// None where there are no listings, or we may read but not list.
+std::optional<std::vector<std::string>> list_remote(const Location& folder) {
+  try {
+    std::vector<std::string> names;
+    for (remote::Entry& entry : remote::list(folder)) {
+      if (!entry.is_folder && !entry.name.starts_with('.')) names.push_back(std::move(entry.name));
+    }
+    return names;
+  } catch (const UnsupportedOperation&) {
+    return {};
+  } catch (const IoError& error) {
+    // A server that does not answer has had all its attempts.
+    if (error.code() == ECONNREFUSED || error.code() == ETIMEDOUT) throw;
+    return {};
+  }
+}
+
+}  // namespace
+
+bool may_be_missing(const IoError& error) {
+  return error.code() == ENOENT || error.code() == EACCES || error.code() == EISDIR;
+}
+
+ModelFolder::ModelFolder(const Location& location) : location_(location) {
+  if (auto names = location.is_local() ? list_local(location) : list_remote(location)) {
+    listed_ = true;
+    names_ = *std::move(names);
+  }
+}
+
+bool ModelFolder::has(const std::string& name) {
+  if (listed_ && !name.starts_with('.') && name.find('/') == std::string::npos) {
+    return std::ranges::binary_search(names_, name);
+  }
+  return ask_for(name);
+}
+
+bool ModelFolder::ask_for(const std::string& name) {
+  const Location child = location_.child(name);
+  if (child.is_local()) {
+    std::error_code unknown;
+    return std::filesystem::symlink_status(child.name(), unknown).type() !=
+           std::filesystem::file_type::not_found;
+  }
+  const auto [answer, is_new] = asked_.try_emplace(name);
+  try {
+    if (is_new) answer->second = child.open();
+  } catch (const IoError& error) {
+    if (!may_be_missing(error)) throw;
+    if (!refusal_ && error.code() == EACCES) refusal_ = std::current_exception();
+  }
+  return answer->second.has_value();
+}
+
+Location ModelFolder::file(const std::string& name) const {
+  if (const auto answer = asked_.find(name); answer != asked_.end()) {
+    if (const std::optional<File>& opened = answer->second) return *opened;
+  }
+  return location_.child(name);
+}
+
+std::shared_ptr<const OpenIndex> ModelFolder::index(const std::string& name) {
+  std::shared_ptr<const OpenIndex>& known = indexes_[name];
+  if (!known) known = std::make_shared<const OpenIndex>(file(name));
+  return known;
+}
+
+void ModelFolder::throw_refusal() const {
+  if (refusal_) std::rethrow_exception(refusal_);
+}
+
+}  // namespace headrace::safetensors

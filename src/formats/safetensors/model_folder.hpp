@@ -1,0 +1,49 @@
+#pragma once
+
+#include <exception>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/safetensors/folder.hpp"
+#include "headrace/error.hpp"
+
+namespace headrace::safetensors {
+
+/// Whether a server's answer may mean that there is no such file. A store that keeps its list of
+/// names to itself says "forbidden".
+bool may_be_missing(const IoError& error);
+
+/// One look at a folder: a listing of a local one or a bucket's, or else a request for each name.
+class ModelFolder {
+ public:
+  explicit ModelFolder(const Location& location);
+
+  const Location& location() const noexcept { return location_; }
+  bool is_listed() const noexcept { return listed_; }
+  /// Sorted, without subfolders and hidden files. Empty unless it is listed.
+  const std::vector<std::string>& names() const noexcept { return names_; }
+
+  /// `name` may lead into a subfolder. A link counts even if its target is missing.
+  bool has(const std::string& name);
+  /// The same, but not from the listing, which a save may have outdated.
+  bool ask_for(const std::string& name);
+  /// The open file, if asking for it has opened it.
+  Location file(const std::string& name) const;
+  /// Reads each index once.
+  std::shared_ptr<const OpenIndex> index(const std::string& name);
+  /// Throws the first "forbidden" that was taken for a no, if there was one.
+  void throw_refusal() const;
+
+ private:
+  Location location_;
+  bool listed_ = false;
+  std::vector<std::string> names_;
+  std::map<std::string, std::optional<File>> asked_;
+  std::map<std::string, std::shared_ptr<const OpenIndex>> indexes_;
+  std::exception_ptr refusal_;
+};
+
+}  // namespace headrace::safetensors
