@@ -115,16 +115,19 @@ def test_a_load_beside_saves_gets_one_whole_version(tmp_path):
     save(0)
     saver = threading.Thread(target=lambda: [save(version) for version in range(1, 16)])
     saver.start()
+    versions, codes = [], set()
     try:
         while saver.is_alive():
             try:
                 loaded = hr.safetensors.load(tmp_path, framework="numpy")
+                versions.append([int(tensor) for tensor in loaded.values()])
             except OSError as error:
-                assert error.errno in (errno.ESTALE, errno.ENOENT)
-            else:
-                assert list(loaded.values()) == [loaded["0"]] * 6
+                codes.add(error.errno)
     finally:
         saver.join()
+    assert codes <= {errno.ESTALE, errno.ENOENT}
+    assert versions
+    assert [each for each in versions if each != each[:1] * 6] == []
     assert hr.safetensors.load(tmp_path, framework="numpy")["5"] == 15
 
 
@@ -230,11 +233,11 @@ def test_an_iterator_that_ran_out_leaves_room_for_its_caller(layers, monkeypatch
 @pytest.mark.parametrize("error", NO_MEMORY, ids=lambda error: error[0].__name__)
 def test_the_frameworks_error_comes_with_the_tensor_that_does_not_fit(layers, monkeypatch, error):
     Pool(monkeypatch, 5, error)
-    kept = []
+    tensors = hr.safetensors.iterate(layers, framework="numpy")
+    kept = dict(next(tensors) for _ in range(5))
     with pytest.raises(error[0]):
-        for pair in hr.safetensors.iterate(layers, framework="numpy"):
-            kept.append(pair)
-    assert same(dict(kept), dict(list(LAYERS.items())[:5]))
+        next(tensors)
+    assert same(kept, dict(list(LAYERS.items())[:5]))
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeError])

@@ -23,7 +23,7 @@ def index(**shards):
 
 def shards(pattern, value, index_name=None, numbers=(1, 2)):
     """The tensors a, b and so on, each with this value in a file of its own."""
-    names = {name: pattern.format(number) for name, number in zip("abcdefghij", numbers)}
+    names = {"abcdefghij"[i]: pattern.format(number) for i, number in enumerate(numbers)}
     files = {file: weights(**{name: value}) for name, file in names.items()}
     return files | ({index_name: index(**names)} if index_name else {})
 
