@@ -170,6 +170,14 @@ std::string anchored(const std::string& location);
 /// Makes the names in a local folder durable. `location` is for messages.
 void sync_folder(const std::string& path, const std::string& location);
 
+/// Throws if a local file is write-protected, which a rename over it would not respect. A missing
+/// file and a symbolic link pass.
+void require_replaceable(const std::string& path);
+
+/// Gives a local file the owner, permission bits and access list of another, if that is a regular
+/// file, and as far as the caller may.
+void copy_permissions(const std::string& from, const std::string& to);
+
 /// Never truncates. A missing file that is to be written is created if `create`, else gives null.
 /// However many of these exist, together they hold a small share of the process's descriptors.
 std::shared_ptr<Backend> open_for_batch(const BatchOpening& opening, bool create);

@@ -1,53 +1,43 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "base/descriptor.hpp"
+#include "formats/safetensors/index.hpp"
 #include "headrace/location.hpp"
 
+// Replacing the checkpoint of a folder, so that every moment shows the old one or the new one.
 namespace headrace::safetensors {
 
-/// Replaces a folder's checkpoint so that every moment shows the old one or the new one: shards get
-/// names that no index has, the index is renamed last, and only then do the old files go.
-class Replacement {
- public:
-  /// Writes a file atomically.
-  using Write = std::function<void(const Location&)>;
+struct NewCheckpoint {
+  std::size_t shards = 0;
+  /// Whether its one shard may go without an index, where that is safe.
+  bool may_be_single = false;
+  std::map<std::string_view, std::size_t> shard_of_tensor = {};
+  std::uint64_t data_bytes = 0;
+  /// Writes a shard, and leaves the file open.
+  std::function<void(std::size_t, const File&)> write = {};
 
-  /// `location` is a folder or the name of an index. Makes a local folder, and waits for other
-  /// saves into it.
-  explicit Replacement(const Location& location);
-  Replacement(const Replacement&) = delete;
-  Replacement& operator=(const Replacement&) = delete;
-  /// Removes the new shards, unless an index may name them.
-  ~Replacement();
-
-  /// Whether one file without an index could be hidden by an old index, or be taken for its shard.
-  bool needs_index() const;
-  void publish_single_file(const Write& write) const;
-
-  /// Call it once.
-  const std::vector<std::string>& name_shards(std::size_t count);
-  Location file(const std::string& name) const { return index_.sibling(name); }
-  void publish_index(const std::string& text);
-
-  /// Call it last. Shards that another index of the folder lists stay.
-  void remove_old_files() const;
-
- private:
-  Location single_file() const;
-  /// A link is itself replaced: its target belongs to another checkpoint, or to a cache.
-  void replace(const Location& name, const Write& write) const;
-
-  Location index_;
-  std::string stem_;
-  base::Descriptor lock_;
-  std::vector<std::string> old_names_;
-  std::vector<std::string> shards_;
-  bool published_ = false;
+  /// `tag` may be empty.
+  std::vector<std::string> shard_names(const std::string& stem, const std::string& tag) const;
+  /// The text of its index, given what that is to call the shards.
+  std::string index(const std::vector<std::string>& names) const;
 };
+
+/// `location` is a folder or the name of an index.
+void replace_checkpoint(const Location& location, const NewCheckpoint& checkpoint);
+
+/// For a local folder, which it makes. `stem` is what comes before the suffix of the index's name.
+void replace_in_folder(const Location& index, const std::string& stem,
+                       const NewCheckpoint& checkpoint);
+
+/// Empty if the index is missing or is not one. Nothing is known of one that cannot be read.
+std::optional<WeightMap> listed_by(const Location& index);
 
 }  // namespace headrace::safetensors

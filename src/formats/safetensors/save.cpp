@@ -64,8 +64,7 @@ class Writer {
   Writer(const std::vector<Contents>& files, const SaveOptions& options)
       : after_(options.after), transfers_(total_size(files), options.progress) {}
 
-  void write(const Contents& contents, const Location& location) {
-    const File file = location.open(Mode::write, /*atomic=*/true);
+  void write(const Contents& contents, const File& file) {
     transfers_.write(file, 0, Span(contents.header));
     std::uint64_t offset = contents.header.size();
     for (const Tensor* tensor : contents.tensors) {
@@ -73,7 +72,6 @@ class Writer {
       offset += tensor->buffer.nbytes();
     }
     transfers_.finish(after_);
-    formats::end_save(location, file, offset);
   }
 
  private:
@@ -87,19 +85,6 @@ class Writer {
   formats::Transfers transfers_;
 };
 
-void write_shards(const std::vector<Contents>& files, Writer& writer, Replacement& folder) {
-  const std::vector<std::string>& names = folder.name_shards(files.size());
-  WeightMap weight_map;
-  std::uint64_t data_bytes = 0;
-  for (std::size_t i = 0; i < files.size(); ++i) {
-    for (const Tensor* tensor : files[i].tensors) weight_map.emplace(tensor->name, names[i]);
-    data_bytes += files[i].data_bytes;
-  }
-  const std::string index = encode_index(weight_map, data_bytes);
-  for (std::size_t i = 0; i < files.size(); ++i) writer.write(files[i], folder.file(names[i]));
-  folder.publish_index(index);
-}
-
 }  // namespace
 
 void save(const std::vector<Tensor>& tensors, const Location& location,
@@ -108,16 +93,20 @@ void save(const std::vector<Tensor>& tensors, const Location& location,
   const std::vector<Contents> files = explaining(context, [&] { return divide(tensors, options); });
   Writer writer(files, options);
   if (!explaining(context, [&] { return is_model(location, options); })) {
-    return writer.write(files.front(), location);
+    const File file = location.open(Mode::write, /*atomic=*/true);
+    writer.write(files.front(), file);
+    return formats::end_save(location, file, files.front().size());
   }
 
-  Replacement folder(location);
-  if (options.shard_bytes || !is_folder(location) || folder.needs_index()) {
-    write_shards(files, writer, folder);
-  } else {
-    folder.publish_single_file([&](const Location& file) { writer.write(files.front(), file); });
+  NewCheckpoint checkpoint = {
+      .shards = files.size(),
+      .may_be_single = !options.shard_bytes && is_folder(location),
+      .write = [&](std::size_t shard, const File& file) { writer.write(files[shard], file); }};
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    for (const Tensor* tensor : files[i].tensors) checkpoint.shard_of_tensor[tensor->name] = i;
+    checkpoint.data_bytes += files[i].data_bytes;
   }
-  folder.remove_old_files();
+  replace_checkpoint(location, checkpoint);
 }
 
 }  // namespace headrace::safetensors

@@ -1,16 +1,14 @@
 #include "storage/local/pending_name.hpp"
 
 #include <fcntl.h>
-#include <linux/limits.h>
 #include <sys/stat.h>
-#include <sys/xattr.h>
 
 #include <cstdio>
 #include <filesystem>
 #include <random>
-#include <vector>
 
 #include "base/failure.hpp"
+#include "storage/local/permissions.hpp"
 
 namespace headrace::storage::local {
 namespace {
@@ -38,18 +36,6 @@ void require_named_target(const std::string& link, const std::string& location) 
   if (target.st_nlink != 0) return;
   base::fail_io(EINVAL, "open", location,
                 "it leads to a file that has no name, which an atomic write would have to replace");
-}
-
-// With an access list, the group's permission bits are only a limit, and alone would grant too
-// much.
-void copy_access_list(const fs::path& from, int to) {
-  constexpr const char* attribute = "system.posix_acl_access";
-  std::vector<char> list(XATTR_SIZE_MAX);
-  if (const ssize_t size = getxattr(from.c_str(), attribute, list.data(), list.size()); size > 0) {
-    fsetxattr(to, attribute, list.data(), static_cast<std::size_t>(size), 0);
-  } else {
-    fremovexattr(to, attribute);  // One inherited from the folder.
-  }
 }
 
 std::string fresh_hidden_name() {
@@ -101,14 +87,7 @@ Handle PendingName::create(bool named) {
     if (!file) base::fail_io(errno, "open", location_);
     hidden_name_ = name;
   }
-  if (struct stat old = {}; fstatat(folder_.get(), name_.c_str(), &old, 0) == 0) {
-    // Only root may keep the owner; the group may still be one of the caller's.
-    if (fchown(file.get(), old.st_uid, old.st_gid) != 0) {
-      [[maybe_unused]] const int best_effort = fchown(file.get(), geteuid(), old.st_gid);
-    }
-    copy_access_list(fs::path(folder_path_) / name_, file.get());
-    fchmod(file.get(), old.st_mode & ACCESSPERMS);
-  }
+  copy_permissions(fs::path(folder_path_) / name_, file.get());
   return {std::move(file), fs::path(folder_path_) / hidden_name_, location_};
 }
 

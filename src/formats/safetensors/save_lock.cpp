@@ -1,0 +1,68 @@
+#include "formats/safetensors/save_lock.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "base/wait.hpp"
+
+namespace headrace::safetensors {
+namespace {
+
+// Each is a lock file that another save has removed, unless the file system's inode numbers drift.
+constexpr int most_lock_files = 1000;
+
+base::Descriptor open_lock_file(const std::filesystem::path& path) {
+  constexpr int flags = O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
+  // NFS locks a file only for those who may write it.
+  base::Descriptor file(::open(path.c_str(), flags | O_RDWR | O_CREAT, DEFFILEMODE));
+  return file ? std::move(file) : base::Descriptor(::open(path.c_str(), flags | O_RDONLY));
+}
+
+bool is_named(const base::Descriptor& file, const std::filesystem::path& path) {
+  struct stat held = {};
+  struct stat named = {};
+  // Opening makes a network file system look the name up afresh.
+  const base::Descriptor again(
+      ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  if (!again) return errno != ENOENT && errno != ESTALE;
+  return fstat(file.get(), &held) == 0 && fstat(again.get(), &named) == 0 &&
+         held.st_ino == named.st_ino;
+}
+
+}  // namespace
+
+SaveLock::Held::~Held() {
+  if (descriptor) flock(descriptor.get(), LOCK_UN);
+}
+
+bool SaveLock::Held::take(base::Descriptor opened) {
+  descriptor = std::move(opened);
+  bool locked = false;
+  base::poll_until([&] {
+    locked = flock(descriptor.get(), LOCK_EX | LOCK_NB) == 0;
+    return locked || (errno != EWOULDBLOCK && errno != EINTR);
+  });
+  return locked;
+}
+
+SaveLock::SaveLock(const std::filesystem::path& folder) : file_path_(folder / ".headrace-lock") {
+  folder_.take(base::Descriptor(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)));
+  for (int tried = 0; tried < most_lock_files; ++tried) {
+    if (!file_.take(open_lock_file(file_path_)) || is_named(file_.descriptor, file_path_)) break;
+  }
+  // Whoever may save here may lock it.
+  struct stat of_folder = {};
+  struct stat of_file = {};
+  if (stat(folder.c_str(), &of_folder) == 0 && fstat(file_.descriptor.get(), &of_file) == 0 &&
+      of_file.st_nlink == 1 && of_file.st_size == 0) {
+    fchmod(file_.descriptor.get(), of_folder.st_mode & DEFFILEMODE);
+  }
+}
+
+// While it is still held, so that those who wait for this file find that it has lost its name.
+SaveLock::~SaveLock() {
+  if (file_.descriptor) unlink(file_path_.c_str());
+}
+
+}  // namespace headrace::safetensors
