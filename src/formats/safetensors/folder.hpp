@@ -13,7 +13,6 @@
 // The files of a model folder, and their names.
 namespace headrace::safetensors {
 
-inline constexpr std::string_view usual_file = "model.safetensors";
 inline constexpr std::string_view usual_index = "model.safetensors.index.json";
 
 /// A local folder, a bucket or a host by itself, or any name that ends in a slash.

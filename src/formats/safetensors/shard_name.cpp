@@ -84,12 +84,6 @@ CheckpointName CheckpointName::parse(std::string_view text) {
 
 std::string CheckpointName::text() const { return variant.empty() ? stem : stem + "." + variant; }
 
-std::optional<ShardName> ShardName::parse(std::string_view name) {
-  std::optional<ShardName> shard = parse_shard_name(name);
-  if (shard) shard->stem = shard->checkpoint().text();
-  return shard;
-}
-
 std::string ShardName::fresh_tag() {
   std::random_device random;
   return base::format("{:08x}{:08x}", random(), random()).substr(0, tag_length);

@@ -40,7 +40,6 @@ struct ShardName {
   /// The name that was parsed, with "*" for its number. The shards of one set have the same.
   std::string pattern = {};
 
-  static std::optional<ShardName> parse(std::string_view name);
   static std::string fresh_tag();
   CheckpointName checkpoint() const { return {stem, variant}; }
   /// In the spelling of transformers.
