@@ -18,6 +18,7 @@ struct Producer {
   const dlpack::ExchangeApi* api = nullptr;
   nb::object cupy_stream_getter;
   bool masked = false;
+  bool plain_tensor = false;  ///< Of torch, and of no subclass that may behave otherwise.
 };
 
 /// An array that is to move as it lies in memory, as KvikIO has it.
@@ -70,6 +71,10 @@ Producer producer_of(nb::handle type) {
 
   if (const auto found = cache.find(type.ptr()); found != cache.end()) return found->second.first;
   Producer producer = {family_of(type), exchange_api_of(type), {}, is_masked(type)};
+  if (producer.family == Family::torch && package_of(type) == "torch") {
+    const std::string name = to_text(type.attr("__name__"));
+    producer.plain_tensor = producer.api != nullptr && (name == "Tensor" || name == "Parameter");
+  }
   if (producer.family == Family::cupy) producer.cupy_stream_getter = cupy_stream_getter(type);
   const Cache dropped = cache.size() < limit ? Cache() : std::exchange(cache, {});
   cache.try_emplace(type.ptr(), producer, nb::borrow(type));
@@ -119,9 +124,6 @@ Memory take_by_protocol(nb::handle object, const Producer& producer, const Reque
 /// wraps others.
 void hold_storage(nb::handle tensor, Memory& memory, const Request& request) {
   static const nb::handle untyped_storage = intern("untyped_storage");
-  // Watching a block takes about 2 us, which from here on is little beside the transfer.
-  constexpr std::size_t least_guarded = 1 << 20;
-
   if (memory.span.size() == 0) return;
   const nb::object storage = call_method(tensor, untyped_storage);
   const TorchBlock& block = memory.block.emplace(storage);
@@ -140,15 +142,27 @@ void hold_storage(nb::handle tensor, Memory& memory, const Request& request) {
   refuse(request, "is a masked array, and its mask cannot move with it: pass its data or filled()");
 }
 
+Memory ready_for_use(Memory memory, const Request& request) {
+  if (request.use == Use::destination) {
+    if (memory.span.read_only()) refuse(request, "is read-only");
+    if (request.term != Term::many_transfers) note_write(memory.lender);
+  }
+  return memory;
+}
+
 Memory take_any(nb::handle object, const Request& request, bool ignore_mask) {
-  if (nb::isinstance<Buffer>(object)) return take_own(object, request);
+  if (nb::isinstance<Buffer>(object)) return ready_for_use(take_own(object, request), request);
   const Producer producer = producer_of(object.type());
   if (producer.masked && !ignore_mask) refuse_masked(request);
+  if (producer.plain_tensor && request.term == Term::one_call) {
+    if (auto memory = take_small_tensor(object, *producer.api, request)) return *std::move(memory);
+  }
   Memory memory = take_by_protocol(object, producer, request);
-  memory.lender = {.family = producer.family, .kind = memory.span.kind(), .array = object};
-  if (memory.span.size() == 0) memory.lender = {};
+  if (memory.span.size() != 0) {
+    memory.lender = {.family = producer.family, .kind = memory.span.kind(), .array = object};
+  }
   if (producer.family == Family::torch) hold_storage(object, memory, request);
-  return memory;
+  return ready_for_use(std::move(memory), request);
 }
 
 Memory take_as_it_lies(nb::handle object, Request request) {
@@ -158,58 +172,6 @@ Memory take_as_it_lies(nb::handle object, Request request) {
     *request.layout = {.shape = {static_cast<std::int64_t>(memory.span.size())}, .dtype = DType()};
   }
   return memory;
-}
-
-/// Whether the elements leave no gaps, in some order of the axes.
-bool is_dense_in_any_order(const Geometry& geometry) {
-  std::vector<std::pair<std::int64_t, std::int64_t>> axes;
-  for (std::size_t axis = 0; axis < geometry.shape.size(); ++axis) {
-    if (geometry.shape[axis] != 1) axes.emplace_back(geometry.strides[axis], geometry.shape[axis]);
-  }
-  std::ranges::sort(axes);
-  std::int64_t expected = geometry.unit;
-  for (const auto& [stride, extent] : axes) {
-    if (stride != expected) return false;
-    expected *= extent;
-  }
-  return true;
-}
-
-/// Whether the elements follow each other with the last index fastest, or else the first.
-bool is_dense(const Geometry& geometry, bool row_major) {
-  const std::size_t rank = geometry.shape.size();
-  std::int64_t expected = geometry.unit;
-  for (std::size_t step = 0; step < rank; ++step) {
-    const std::size_t axis = row_major ? rank - 1 - step : step;
-    if (geometry.shape[axis] != 1 && geometry.strides[axis] != expected) return false;
-    expected *= geometry.shape[axis];
-  }
-  return true;
-}
-
-/// For an array that is not row-major.
-void require_order(const Geometry& geometry, const Request& request) {
-  const bool takes_columns = request.order != Order::row_major || request.layout != nullptr;
-  if (takes_columns && is_dense(geometry, false)) return;
-  if (!is_dense_in_any_order(geometry)) {
-    refuse(request, "is not contiguous: a strided, reversed or broadcast array must be copied");
-  }
-  if (request.order != Order::any) refuse_order(request);
-}
-
-/// The elements from the first to the last, with the gaps.
-std::uint64_t measure_strided(const Geometry& geometry, const Request& request) {
-  std::uint64_t reach = 1;
-  for (std::size_t axis = 0; axis < geometry.shape.size(); ++axis) {
-    const std::int64_t stride = geometry.shape[axis] == 1 ? 0 : geometry.strides[axis];
-    if (stride < 0 || geometry.unit == 0 || stride % geometry.unit != 0) {
-      refuse(request, "is reversed, or has strides that are not whole elements");
-    }
-    if (request.layout != nullptr) request.layout->strides.push_back(stride / geometry.unit);
-    reach += static_cast<std::uint64_t>(geometry.shape[axis] - 1) *
-             static_cast<std::uint64_t>(stride / geometry.unit);
-  }
-  return reach;
 }
 
 }  // namespace
@@ -238,11 +200,13 @@ Hold::~Hold() {
 Span Memory::owned() && { return span.with_owner(share(std::move(hold))); }
 
 void Memory::require_unmoved() const {
-  if (span.guard() != nullptr) {
-    span.guard()->require_memory();
-  } else if (block && !block->is_current()) {
-    refuse_moved_block();
-  }
+  if (span.guard() != nullptr) span.guard()->require_memory();
+  if (span.guard() != nullptr || !block) return;
+  // Asking the tensor is faster, but it may have been given another storage, which does no harm.
+  const TensorHandle tensor(lender.array);
+  const bool same = static_cast<std::size_t>(tensor.storage_size()) == block->size() &&
+                    tensor.address() == reinterpret_cast<std::uintptr_t>(span.data());
+  if (!same && !block->is_current()) refuse_moved_block();
 }
 
 Memory take_memory(nb::handle object, const Request& request) {
@@ -250,10 +214,6 @@ Memory take_memory(nb::handle object, const Request& request) {
   Memory memory = array.is(object) ? take_any(array, request, /*ignore_mask=*/false)
                                    : take_as_it_lies(array, request);
   if (request.ordering != nullptr) follow_copies(memory.lender, *request.ordering);
-  if (request.use == Use::destination) {
-    if (memory.span.read_only()) refuse(request, "is read-only");
-    if (request.term != Term::many_transfers) note_write(memory.lender);
-  }
   return memory;
 }
 
@@ -265,36 +225,6 @@ nb::handle without_wrapper(nb::handle object) {
 
 void refuse_mask(nb::handle object, const Request& request) {
   if (producer_of(object.type()).masked) refuse_masked(request);
-}
-
-void refuse_order(const Request& request) {
-  refuse(request,
-         "is not contiguous in row-major order, so its values would be permuted: pass a row-major "
-         "array, such as numpy.ascontiguousarray(a) or tensor.contiguous(), or, for the bytes as "
-         "they lie in memory, the transpose that is row-major, such as a.T");
-}
-
-std::size_t measure(const Geometry& geometry, const Request& request) {
-  if (request.layout != nullptr) {
-    request.layout->shape.assign(geometry.shape.begin(), geometry.shape.end());
-  }
-  if (std::ranges::find(geometry.shape, 0) != geometry.shape.end()) return 0;
-  std::uint64_t bits = geometry.element_bits;
-  for (const std::int64_t extent : geometry.shape) {
-    if (extent < 0 || __builtin_mul_overflow(bits, extent, &bits)) {
-      refuse(request, "has an impossible shape");
-    }
-  }
-  if (geometry.strides != nullptr && !is_dense(geometry, true)) {
-    if (request.any_strides) {
-      bits = measure_strided(geometry, request) * geometry.element_bits;
-    } else {
-      require_order(geometry, request);
-    }
-    if (request.layout != nullptr) request.layout->row_major = false;
-    if (request.permuted != nullptr) *request.permuted = true;
-  }
-  return bits / 8 + (bits % 8 != 0 ? 1 : 0);
 }
 
 Span make_span(std::uintptr_t address, std::size_t size, bool cuda, bool read_only) {

@@ -24,6 +24,7 @@ NB_MODULE(_core, module) {
   bind_report(module);
   bind_future(module);
   bind_file(module);
+  bind_stamp(module);
   bind_batch(module);
   bind_registration(module);
   bind_cufile(module);

@@ -19,6 +19,14 @@ Memory take_dlpack(nb::handle object, Family family, const Request& request);
 Memory take_exchanged(nb::handle object, Family family, const dlpack::ExchangeApi& api,
                       const Request& request);
 
+/// Watching a torch block takes a microsecond or two, which from this size on is little beside the
+/// transfer.
+inline constexpr std::size_t least_guarded = 1 << 20;
+/// A shorter way, for one call on a `torch.Tensor` or `Parameter`; it also raises a destination's
+/// version. None leaves the tensor, and any error about it, to the general way.
+std::optional<Memory> take_small_tensor(nb::handle object, const dlpack::ExchangeApi& api,
+                                        const Request& request);
+
 /// `cupy.cuda.get_current_stream` if arrays of this type can be taken without a protocol, and
 /// otherwise an invalid object.
 nb::object cupy_stream_getter(nb::handle type);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 
 #include "headrace/error.hpp"
@@ -125,6 +126,15 @@ nb::object cuda_capsule(nb::handle object, Family family, int device, Ordering* 
   return checked(request_capsule(object, nb::none()));
 }
 
+void follow_current_stream(const dlpack::ExchangeApi& api, dlpack::Device device, const Span& span,
+                           const Request& request) {
+  const std::optional<Context> context = span.context();
+  if (!context || request.ordering == nullptr) return;
+  void* stream = nullptr;
+  if (api.current_stream(device.type, device.id, &stream) != 0) throw nb::python_error();
+  request.ordering->add_stream(reinterpret_cast<std::uintptr_t>(stream), *context);
+}
+
 }  // namespace
 
 Memory take_dlpack(nb::handle object, Family family, const Request& request) {
@@ -156,33 +166,42 @@ Memory take_dlpack(nb::handle object, Family family, const Request& request) {
 
 Memory take_exchanged(nb::handle object, Family family, const dlpack::ExchangeApi& api,
                       const Request& request) {
-  dlpack::Tensor tensor = {};
-  Memory memory;
-  // A torch tensor is held by other means, which spares a short call an export's allocation.
-  if (family == Family::torch && request.term == Term::one_call && api.borrow_tensor != nullptr) {
-    if (park_at_exit([&] { return api.borrow_tensor(object.ptr(), &tensor); }) != 0) {
-      throw nb::python_error();
-    }
-    memory.span = span_of(tensor, 0, request);
-  } else {
-    dlpack::Versioned* managed = nullptr;
-    if (park_at_exit([&] { return api.export_tensor(object.ptr(), &managed); }) != 0) {
-      throw nb::python_error();
-    }
-    memory = take(managed, request);
-    tensor = managed->tensor;
+  dlpack::Versioned* managed = nullptr;
+  if (park_at_exit([&] { return api.export_tensor(object.ptr(), &managed); }) != 0) {
+    throw nb::python_error();
   }
+  Memory memory = take(managed, request);
   if (family == Family::torch) {
-    refuse_lazy_view(object, tensor.dtype.code == dlpack::complex_code, request);
+    refuse_lazy_view(object, managed->tensor.dtype.code == dlpack::complex_code, request);
   }
-  if (const std::optional<Context> context = memory.span.context(); context && request.ordering) {
-    void* stream = nullptr;
-    if (api.current_stream(tensor.device.type, tensor.device.id, &stream) != 0) {
-      throw nb::python_error();
-    }
-    request.ordering->add_stream(reinterpret_cast<std::uintptr_t>(stream), *context);
-  }
+  follow_current_stream(api, managed->tensor.device, memory.span, request);
   return memory;
+}
+
+std::optional<Memory> take_small_tensor(nb::handle object, const dlpack::ExchangeApi& api,
+                                        const Request& request) {
+  static const nb::handle untyped_storage = intern("untyped_storage");
+  if (request.layout != nullptr || api.borrow_tensor == nullptr) return std::nullopt;
+  if (!TensorHandle::is_complete()) return std::nullopt;
+
+  dlpack::Tensor tensor = {};
+  if (park_at_exit([&] { return api.borrow_tensor(object.ptr(), &tensor); }) != 0) {
+    throw nb::python_error();
+  }
+  Span span = span_of(tensor, 0, request);
+  if (span.size() == 0 || span.size() >= least_guarded) return std::nullopt;
+  const nb::object storage = call_method(object, untyped_storage);
+  const TensorHandle handle(object);
+  const auto before = static_cast<std::uintptr_t>(handle.storage_offset()) *
+                      std::max(tensor.dtype.bits * tensor.dtype.lanes / 8U, 1U);
+  const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(span.data()) - before;
+  const TorchBlock block(storage, start, static_cast<std::size_t>(handle.storage_size()));
+  if (start == 0 || !block.covers(span) || handle.is_negated_or_conjugate()) return std::nullopt;
+
+  if (request.use == Use::destination) handle.raise_version();
+  follow_current_stream(api, tensor.device, span, request);
+  const Lender lender = {.family = Family::torch, .kind = span.kind(), .array = object};
+  return Memory{.span = std::move(span), .hold = Hold(storage), .lender = lender, .block = block};
 }
 
 }  // namespace headrace::python

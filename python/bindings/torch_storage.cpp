@@ -1,7 +1,5 @@
 #include "torch_storage.hpp"
 
-#include <dlfcn.h>
-
 #include <unordered_map>
 
 #include "headrace/error.hpp"
@@ -10,26 +8,9 @@
 namespace headrace::python {
 namespace {
 
-/// From torch's stable C interface, which needs no GIL. Each takes the address of an `at::Tensor`,
-/// which is one pointer to its implementation, and returns 0 for success.
-struct TorchCalls {
-  std::int32_t (*storage_size)(void* const* tensor, std::int64_t* size) = nullptr;
-  /// Since torch 2.10. The older call for an address would copy a lazily cloned storage.
-  std::int32_t (*const_data)(void* const* tensor, const void** data) = nullptr;
-};
-
-const TorchCalls& torch_calls() {
-  static const TorchCalls calls = [] {
-    TorchCalls found;
-    void* library = ::dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
-    if (library == nullptr) return found;
-    found.storage_size = reinterpret_cast<decltype(found.storage_size)>(
-        ::dlsym(library, "aoti_torch_get_storage_size"));
-    found.const_data =
-        reinterpret_cast<decltype(found.const_data)>(::dlsym(library, "torch_get_const_data_ptr"));
-    return found;
-  }();
-  return calls;
+nb::object detached(nb::handle tensor) {
+  static const nb::handle detach = intern("detach");
+  return call_method(tensor, detach);
 }
 
 /// The newest watcher of each storage, which has put its methods on that.
@@ -85,19 +66,12 @@ std::shared_ptr<const WatchedBlock> WatchedBlock::of(nb::handle tensor, const To
 }
 
 WatchedBlock::WatchedBlock(nb::handle tensor, const TorchBlock& block)
-    : storage_(nb::borrow(block.storage())), block_(block) {
-  static const nb::handle detach = intern("detach");
-  static const nb::handle cdata = intern("_cdata");
-  alias_ = call_method(tensor, detach);
-  implementation_ = PyLong_AsVoidPtr(nb::getattr(alias_, cdata).ptr());
-  if (implementation_ == nullptr) throw nb::python_error();
-  const TorchCalls& calls = torch_calls();
-  if (calls.storage_size == nullptr || calls.storage_size(&implementation_, &extent_.size) != 0) {
-    extent_ = {};
-  } else if (calls.const_data != nullptr) {
-    calls.const_data(&implementation_, &extent_.data);
-  }
-}
+    : storage_(nb::borrow(block.storage())),
+      block_(block),
+      alias_(detached(tensor)),
+      handle_(alias_),
+      storage_size_(handle_.storage_size()),
+      address_(handle_.address()) {}
 
 WatchedBlock::~WatchedBlock() {
   if (watcher_of(storage_) != this) return;
@@ -109,14 +83,7 @@ WatchedBlock::~WatchedBlock() {
 }
 
 bool WatchedBlock::has_its_extent() const noexcept {
-  if (extent_.size == 0) return true;
-  const TorchCalls& calls = torch_calls();
-  Extent now;
-  calls.storage_size(&implementation_, &now.size);
-  // torch logs an error if it is asked for an address in an empty storage.
-  if (now.size != extent_.size) return false;
-  if (extent_.data != nullptr) calls.const_data(&implementation_, &now.data);
-  return now.data == extent_.data;
+  return handle_.storage_size() == storage_size_ && handle_.address() == address_;
 }
 
 void WatchedBlock::require(bool to_fill) const {
@@ -138,8 +105,8 @@ void refuse_moved_block() {
 }
 
 void raise_versions(const nb::tuple& tensors) {
-  static constinit LazyImport raise("headrace._torch_storage", "raise_versions");
-  const nb::handle function = raise.get();
+  static constinit LazyImport raiser("headrace._torch_storage", "raise_versions");
+  const nb::handle function = raiser.get();
   checked(park_at_exit([&] { return PyObject_CallOneArg(function.ptr(), tensors.ptr()); }));
 }
 

@@ -7,6 +7,7 @@
 
 #include "convert.hpp"
 #include "headrace/span.hpp"
+#include "tensor_handle.hpp"
 
 // A torch tensor can be given another storage, and a storage another block of memory. No reference
 // to either keeps the block.
@@ -17,8 +18,11 @@ class TorchBlock {
  public:
   /// Borrows `storage`.
   explicit TorchBlock(nb::handle storage);
+  TorchBlock(nb::handle storage, std::uintptr_t start, std::size_t size) noexcept
+      : storage_(storage), start_(start), size_(size) {}
 
   nb::handle storage() const noexcept { return storage_; }
+  std::size_t size() const noexcept { return size_; }
   bool covers(const Span& span) const noexcept;
   /// Whether the storage still has this block.
   bool is_current() const { return TorchBlock(storage_) == *this; }
@@ -63,18 +67,15 @@ class WatchedBlock : public std::enable_shared_from_this<WatchedBlock> {
   void set_fate(Fate fate, nb::object keeper);
 
  private:
-  /// What torch's C interface says of the storage, or zeros where it cannot be asked.
-  struct Extent {
-    std::int64_t size = 0;
-    const void* data = nullptr;
-  };
   bool has_its_extent() const noexcept;
 
   nb::object storage_;
   TorchBlock block_;
   nb::object alias_;
-  void* implementation_;
-  Extent extent_;
+  TensorHandle handle_;
+  // What `handle_` said at first.
+  std::int64_t storage_size_;
+  std::uintptr_t address_;
   nb::object keeper_;
   std::atomic<Fate> fate_ = Fate::in_place;
 };

@@ -103,17 +103,18 @@ METHODS: dict[str, Callable[..., Any]] = {
 
 
 def _raise_each_version(tensors: tuple[Any, ...]) -> None:
+    """For an older torch, by changing no elements in place."""
     for tensor in tensors:
         if not tensor.is_inference():
-            torch.autograd.graph.increment_version(tensor)
+            tensor.detach().as_strided((0,), (1,)).zero_()
 
 
 def _version_raiser() -> Callable[[tuple[Any, ...]], None]:
-    # The public function only wraps this one, and would double its share of a small read.
+    # In recent versions it takes many tensors at once, and passes over inference tensors.
     try:
-        direct: Callable[[tuple[Any, ...]], None] = torch._C._increment_version
+        direct: Callable[[tuple[Any, ...]], None] = torch.autograd.graph.increment_version
         direct(())
-    except (AttributeError, TypeError):
+    except (AttributeError, RuntimeError, TypeError):
         return _raise_each_version
     return direct
 

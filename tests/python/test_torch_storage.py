@@ -38,6 +38,16 @@ def test_autograd_notices_a_write(placed, file, write):
         loss.backward()
 
 
+@pytest.mark.parametrize("size", [16, MiB])
+def test_a_blocking_call_raises_the_version_once(placed, file, size):
+    torch, device = placed
+    tensor = torch.empty(size + 8, dtype=torch.uint8, device=device)
+    subclass = type("Subclass", (torch.Tensor,), {})
+    for count, out in enumerate((tensor[8:], tensor.view(torch.int64)[1:].as_subclass(subclass))):
+        assert file.read(out) == file.write(out) == size
+        assert tensor._version == count + 1
+
+
 def test_a_batch_raises_the_version_at_each_submission(placed, file):
     torch, device = placed
     tensor = torch.ones(8, device=device)
@@ -63,6 +73,7 @@ def held(gpu, placed):
     spare = [torch.full((4 * MiB,), 1, dtype=torch.uint8, device=device) for _ in range(4)]
     tensor = spare[0][:MiB].clone()
     small = [tensor.clone() for _ in range(8)]
+    small.append(tensor[:16].clone())
     del spare, small
     stream = gpu.stream()
     return tensor, stream, gpu.gate(stream)
@@ -151,6 +162,21 @@ def test_a_short_blocking_call_notices_a_resize_by_another_thread(held, file):
 
     with pytest.raises(ValueError, match="resized, freed or moved"):
         file.write(tensor[:16], after=ResizingOnceTaken())
+
+
+def test_a_short_blocking_call_keeps_a_storage_that_the_tensor_gives_up(held, file, path):
+    tensor, stream, gate = held
+    part = tensor[:16].clone()
+
+    class ReplacingOnceTaken:
+        def __cuda_stream__(self):
+            part.data = tensor.new_full((32,), 7)
+            self.others = [tensor.new_full((16,), 7) for _ in range(8)]
+            gate.open()
+            return 0, stream
+
+    assert file.write(part, after=ReplacingOnceTaken()) == 16
+    assert path.read_bytes()[:16] == bytes([1]) * 16
 
 
 def test_a_view_keeps_its_memory_or_says_that_it_is_gone(placed):

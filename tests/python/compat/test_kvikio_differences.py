@@ -4,6 +4,7 @@ import dataclasses
 import fcntl
 import gc
 import os
+import threading
 import weakref
 
 import numpy as np
@@ -387,3 +388,16 @@ def test_amazons_urls_are_understood(host, path, endpoint, region):
     assert kinds == ["S3", "S3_PRESIGNED_URL", "S3_PUBLIC", "HTTP"]
     with pytest.raises(ValueError, match="query"):
         _urls.s3_location(links[2])
+
+
+def test_overlapping_transfers_take_effect_in_turn(gpu, tmp_path):
+    first, out = hr.empty(100), bytearray(100)
+    hr.copy(first, b"1" * 100)
+    with kvikio.CuFile(tmp_path / "out", "w+") as file:
+        file.write(bytes(100))
+        gate = gpu.gate()
+        futures = [file.pwrite(first), file.pwrite(b"2" * 50)]
+        threading.Timer(0.05, gate.open).start()
+        futures.append(file.pread(out))
+        assert [future.get() for future in futures] == [100, 50, 100]
+    assert out == b"2" * 50 + b"1" * 50
