@@ -29,9 +29,10 @@ namespace headrace::arrow_ipc {
 
 /// What Arrow's reader is to open.
 struct Input {
-  /// Host memory, to be read without copying. If it is empty, read `file`.
+  /// Host memory that stands for the file, to be read without copying. It holds only what Arrow
+  /// looks at, and a batch only during the call of `Reader::next` that asks for it.
   Span bytes;
-  File file;
+  File file;               ///< Where the bytes are from.
   bool is_stream = false;  ///< The streaming format, as opposed to the file format.
   /// For Arrow's read option of that name: ascending, and empty for all.
   std::vector<int> included_fields = {};
@@ -62,7 +63,8 @@ struct ReadOptions {
 };
 
 /// Reads an IPC file, an IPC stream or a Feather v2 file, and may call `open` several times. Throws
-/// InvalidArgument, naming the file, if it is none of those, is damaged or lacks a column.
+/// InvalidArgument, naming the file, if it is none of those, is damaged or lacks a column, and
+/// IoError (ESTALE) if it changes meanwhile.
 HEADRACE_API Table read_ipc(const Location& location, const OpenReader& open,
                             const ReadOptions& options = {});
 
@@ -81,7 +83,12 @@ class HEADRACE_API Sink {
  public:
   /// A batch in host memory to give Arrow's writer in place of `batch`. Its large value buffers are
   /// only addresses, which `write` trades for the real ones, so the writer must not compress.
+  /// Throws InvalidArgument if an offset, a view or an index points outside its array, so batches
+  /// on the host, which come back as they are, should pass through here too.
   RecordBatch stand_in(const RecordBatch& batch) const;
+  /// The same with the real values. In both, a dictionary that the last batch had is not copied
+  /// again.
+  RecordBatch download(const RecordBatch& batch) const;
   /// Appends host memory. It is copied at once unless it has an owner.
   void write(const Span& bytes) const;
   /// The bytes appended so far.
@@ -101,6 +108,10 @@ using Encode = std::function<void(const Sink&)>;
 /// Writes a file and returns its size. A named file appears only if all went well. An open one is
 /// written from its start, cut to that size and left open.
 HEADRACE_API std::uint64_t write_ipc(const Location& location, const Encode& encode);
+
+/// The same memory with each dictionary array seen as its indices, and without metadata. Its record
+/// batch message is that of `batch`, but making it costs nothing for the dictionaries.
+HEADRACE_API RecordBatch without_dictionaries(const RecordBatch& batch);
 
 /// Gathers the bytes in one new buffer.
 HEADRACE_API Buffer serialize_record_batch(const Encode& encode, const ArrowOptions& options = {});

@@ -101,7 +101,8 @@ class HEADRACE_API RecordBatch {
   void to_arrow(ArrowDeviceArray* out) const;
 
   /// Uploads, downloads or moves between devices, as one transfer into one allocation. Each buffer
-  /// is aligned and padded to 64 bytes.
+  /// is aligned and padded to 64 bytes. A download throws InvalidArgument if an offset, a view or
+  /// an index points outside its array.
   RecordBatch copy_to(const ArrowOptions& options) const;
 
   const Schema& schema() const noexcept { return schema_; }

@@ -71,10 +71,8 @@ Table read_ipc(LocationArg location, const nb::dict& keywords, const nb::callabl
   const arrow_ipc::ReadOptions options = {to_place(device), std::move(columns), &allocator};
   const auto open_reader = [&open](const arrow_ipc::Input& input) {
     return with_reader([&] {
-      const nb::object data =
-          input.bytes.size() > 0 ? nb::cast(Buffer::view(input.bytes)) : nb::cast(File(input.file));
       return std::make_unique<PyarrowReader>(
-          call(open, data, input.is_stream, input.included_fields));
+          call(open, Buffer::view(input.bytes), input.is_stream, input.included_fields));
     });
   };
   return blocking([&] { return arrow_ipc::read_ipc(source, open_reader, options); });
@@ -105,6 +103,12 @@ void bind_arrow_ipc(nb::module_& module) {
           },
           "batch"_a)
       .def(
+          "download",
+          [](const Sink& self, const RecordBatch& batch) {
+            return blocking([&] { return self.download(batch); });
+          },
+          "batch"_a)
+      .def(
           "write",
           [](const Sink& self, MemoryArg data) {
             const Span bytes = take_memory(data, {}).owned();
@@ -122,6 +126,7 @@ void bind_arrow_ipc(nb::module_& module) {
         return blocking([&] { return arrow_ipc::write_ipc(target, to_encode(encode)); });
       },
       "location"_a, "keywords"_a, "encode"_a);
+  module.def("arrow_without_dictionaries", arrow_ipc::without_dictionaries, "batch"_a);
   module.def(
       "arrow_serialize_record_batch",
       [](const nb::callable& encode, PlaceArg device) {

@@ -700,6 +700,12 @@ def open(
     - user, delegation_token: who reads from WebHDFS.
     """
 
+class FileStamp:
+    """A file's size and modification time."""
+
+def stamp_of(file: File) -> FileStamp: ...
+def require_unchanged(file: File, since: FileStamp) -> None: ...
+
 class Batch:
     """
     Pieces, each pairing a range of a file with memory, that move as one transfer.
@@ -1202,6 +1208,7 @@ def arrow_write_ipc(
     keywords: dict,
     encode: Callable,
 ) -> int: ...
+def arrow_without_dictionaries(batch: RecordBatch) -> RecordBatch: ...
 def arrow_serialize_record_batch(encode: Callable, device: object) -> Buffer: ...
 
 class RawVector:

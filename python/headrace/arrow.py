@@ -32,8 +32,8 @@ def read_ipc(
 ) -> Table:
     """Read an IPC file, an IPC stream or a Feather v2 file, or only the named columns of it.
 
-    Raises ValueError if it is none of those, is damaged or lacks a column. Further keywords are
-    those of `headrace.open`.
+    Raises ValueError if it is none of those, is damaged or lacks a column, and OSError if it changes
+    meanwhile. Further keywords are those of `headrace.open`.
     """
     if columns is not None:
         names = columns if isinstance(columns, str) else list(columns)
@@ -58,6 +58,8 @@ def write_ipc(
     """
     import pyarrow as pa
 
+    from headrace._arrow_dictionaries import SameDictionaries
+
     if format not in ("file", "stream"):
         raise ValueError(f"format must be 'file' or 'stream', not {format!r}")
     new_writer = pa.ipc.new_file if format == "file" else pa.ipc.new_stream
@@ -69,8 +71,15 @@ def write_ipc(
     def encode(sink: _core.ArrowSink) -> None:
         output = _Output(lambda piece: sink.write(bytes(piece) if fleeting else piece))
         writer = new_writer(output, schema, options=settings)
+        dictionaries = SameDictionaries(schema)
+
+        def to_host(batch: RecordBatch) -> RecordBatch:
+            if fleeting and batch.device != "cpu":
+                return sink.stand_in(batch.copy_to("cpu"))
+            return sink.download(batch) if compression else sink.stand_in(batch)
+
         for batch in batches:
-            writer.write_batch(_for_writer(batch, None if compression or fleeting else sink))
+            writer.write_batch(dictionaries.apply(_for_writer(batch, to_host)))
         writer.close()
 
     return _core.arrow_write_ipc(location, options, encode)
@@ -83,9 +92,14 @@ def serialize_record_batch(batch: object, device: object = "cuda:0") -> Buffer:
     """
     import pyarrow as pa
 
+    from headrace._arrow_dictionaries import has_dictionary
+
     def encode(sink: _core.ArrowSink) -> None:
+        host = _for_writer(batch, lambda b: sink.stand_in(_core.arrow_without_dictionaries(b)))
+        if any(map(has_dictionary, host.schema.types)):
+            sink.write(host.serialize())
+            return
         # Only pyarrow's stream writer takes a sink. The message is the last thing that it writes.
-        host = _for_writer(batch, sink)
         written: list[Any] = []
         settings = pa.ipc.IpcWriteOptions()
         pa.ipc.new_stream(_Output(written.append), host.schema, options=settings).write_batch(host)
@@ -105,9 +119,11 @@ def read_record_batch(buffer: object, schema: object) -> RecordBatch:
     """
     import pyarrow as pa
 
+    from headrace._arrow_dictionaries import has_dictionary
+
     columns = pa.schema(schema)
     for field in columns:
-        if _has_dictionary(field.type):
+        if has_dictionary(field.type):
             raise ValueError(
                 f"the column {field.name!r} has a dictionary, which a record batch message does "
                 "not hold: give the type of its indices instead, or use write_ipc and read_ipc"
@@ -138,10 +154,10 @@ def _refusals() -> Iterator[None]:
 class _Reader:
     """pyarrow's reader, as the library drives it."""
 
-    def __init__(self, data: Buffer | File, is_stream: bool, included_fields: list[int]) -> None:
+    def __init__(self, data: Buffer, is_stream: bool, included_fields: list[int]) -> None:
         import pyarrow as pa
 
-        source = pa.py_buffer(data) if isinstance(data, Buffer) else _Input(data)
+        source = pa.py_buffer(data)
         settings = pa.ipc.IpcReadOptions(included_fields=included_fields)
         with _refusals():
             if is_stream:
@@ -160,30 +176,6 @@ class _Reader:
                 batch = batch if columns == self._all else batch.select(columns)
                 batch.validate()
             return batch
-
-
-class _Input(io.RawIOBase):
-    """A File with a position, for what cannot be mapped."""
-
-    def __init__(self, file: File) -> None:
-        self._file, self._size, self._position = file, file.size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> Any:
-        left = max(self._size - self._position, 0)
-        data = bytearray(left if size < 0 else min(size, left))
-        del data[self._file.read(data, self._position) :]
-        self._position += len(data)
-        return data
 
 
 class _Output(io.RawIOBase):
@@ -217,21 +209,15 @@ def _batches_of(data: Any) -> tuple[Any, Iterable[object]]:
     return table.schema, table.batches
 
 
-def _for_writer(batch: Any, sink: _core.ArrowSink | None) -> Any:
-    """A pyarrow batch on the host. With a sink, its values stay on their device."""
+def _for_writer(batch: Any, to_host: Callable[[RecordBatch], RecordBatch]) -> Any:
+    """A pyarrow batch on the host, which a sink has validated in `to_host`."""
     import pyarrow as pa
 
     if isinstance(batch, pa.RecordBatch) and getattr(batch, "is_cpu", True):
+        # The C interface has no sizes of buffers, so only pyarrow can check the last offsets.
+        with _refusals():
+            batch.validate()
+        to_host(RecordBatch.from_arrow(batch))
         return batch
     ours = batch if isinstance(batch, RecordBatch) else RecordBatch.from_arrow(batch)
-    return (ours if sink is None else sink.stand_in(ours)).to_pyarrow()
-
-
-def _has_dictionary(type: Any) -> bool:
-    import pyarrow as pa
-
-    if isinstance(type, pa.BaseExtensionType):
-        return _has_dictionary(type.storage_type)
-    return pa.types.is_dictionary(type) or any(
-        _has_dictionary(type.field(index).type) for index in range(type.num_fields)
-    )
+    return to_host(ours).to_pyarrow()

@@ -9,8 +9,9 @@
 #include <utility>
 
 #include "batches.hpp"
+#include "dictionaries.hpp"
 #include "headrace/error.hpp"
-#include "ipc_streams.hpp"
+#include "sink_stream.hpp"
 
 namespace headrace::arrow {
 namespace {
@@ -43,10 +44,9 @@ class Destination final : private Allocator {
 
 /// Runs Arrow's reader. The planner knows damaged data by the exception's type.
 template <typename Call>
-void parse(const Call& call, const FileSource* source = nullptr) {
+void parse(const Call& call) {
   const Status status = call();
   if (status.ok()) return;
-  if (source != nullptr) check(source->failure());
   if (status.IsOutOfMemory() || status.IsCancelled()) throw Failed(status);
   throw InvalidArgument(status.message());
 }
@@ -67,20 +67,12 @@ class Reader final : public arrow_ipc::Reader {
  public:
   Reader(const arrow_ipc::Input& input, ipc::IpcReadOptions options) {
     options.included_fields = input.included_fields;
-    std::shared_ptr<::arrow::io::RandomAccessFile> bytes;
-    if (input.bytes.size() != 0) {
-      bytes =
-          std::make_shared<::arrow::io::BufferReader>(std::make_shared<HostBuffer>(input.bytes));
-    } else {
-      bytes = source_ = std::make_shared<FileSource>(input.file, options.memory_pool);
-    }
-    parse(
-        [&] {
-          return input.is_stream
-                     ? ipc::RecordBatchStreamReader::Open(bytes, options).Value(&stream_)
-                     : ipc::RecordBatchFileReader::Open(bytes, options).Value(&file_);
-        },
-        source_.get());
+    const auto bytes =
+        std::make_shared<::arrow::io::BufferReader>(std::make_shared<HostBuffer>(input.bytes));
+    parse([&] {
+      return input.is_stream ? ipc::RecordBatchStreamReader::Open(bytes, options).Value(&stream_)
+                             : ipc::RecordBatchFileReader::Open(bytes, options).Value(&file_);
+    });
   }
 
   void schema(ArrowSchema* out) override {
@@ -90,14 +82,12 @@ class Reader final : public arrow_ipc::Reader {
 
   bool next(std::span<const int> columns, ArrowArray* out) override {
     SharedBatch batch;
-    parse(
-        [&] {
-          ARROW_ASSIGN_OR_RAISE(batch, read());
-          if (!batch) return Status::OK();
-          ARROW_ASSIGN_OR_RAISE(batch, batch->SelectColumns({columns.begin(), columns.end()}));
-          return export_valid(*batch, out);
-        },
-        source_.get());
+    parse([&] {
+      ARROW_ASSIGN_OR_RAISE(batch, read());
+      if (!batch) return Status::OK();
+      ARROW_ASSIGN_OR_RAISE(batch, batch->SelectColumns({columns.begin(), columns.end()}));
+      return export_valid(*batch, out);
+    });
     return batch != nullptr;
   }
 
@@ -108,7 +98,6 @@ class Reader final : public arrow_ipc::Reader {
     return file_->ReadRecordBatch(done_++);
   }
 
-  std::shared_ptr<FileSource> source_;
   std::shared_ptr<ipc::RecordBatchStreamReader> stream_;
   std::shared_ptr<ipc::RecordBatchFileReader> file_;
   int done_ = 0;
@@ -126,30 +115,48 @@ Status decode(const Span& message, const SharedSchema& schema, const ipc::Dictio
   return export_valid(*batch, out);
 }
 
-/// Batches for Arrow's writer, which reads only host memory.
+/// Batches for Arrow's writer, which reads only host memory and trusts every offset.
 class HostBatches {
  public:
-  HostBatches(SharedSchema schema, arrow_ipc::Sink sink, const ipc::IpcWriteOptions& options)
+  enum class Dictionaries : std::uint8_t { dropped, kept };
+
+  HostBatches(SharedSchema schema, arrow_ipc::Sink sink, const ipc::IpcWriteOptions& options,
+              Dictionaries dictionaries)
       : schema_(std::move(schema)),
         sink_(std::move(sink)),
-        needs_values_(options.codec || options.unify_dictionaries) {}
+        needs_values_(options.codec || options.unify_dictionaries),
+        drops_dictionaries_(dictionaries == Dictionaries::dropped) {}
 
   SharedBatch get(const ::arrow::RecordBatch& batch) {
     check(wait_for(batch.GetSyncEvent()));
     if (is_on_host(batch)) {
-      return ::arrow::RecordBatch::Make(schema_, batch.num_rows(), batch.column_data());
+      ArrowArray exported;
+      check(export_valid(batch, &exported));
+      through_sink(RecordBatch::from_arrow(layout_, &exported));  // Only to validate it.
+      return assemble(schema_, batch);
     }
-    if (!layout_) layout_ = from_arrow(*schema_);
-    const RecordBatch ours = from_arrow(batch, *layout_);
-    return to_arrow(needs_values_ ? ours.copy_to({}) : sink_.stand_in(ours), schema_,
-                    ::arrow::default_cpu_memory_manager());
+    const RecordBatch host = through_sink(from_arrow(batch, layout_));
+    const SharedSchema schema = drops_dictionaries_ ? to_arrow(host.schema()) : schema_;
+    return assemble(schema, *to_arrow(host, schema, ::arrow::default_cpu_memory_manager()));
   }
 
  private:
+  RecordBatch through_sink(RecordBatch batch) const {
+    if (drops_dictionaries_) batch = arrow_ipc::without_dictionaries(batch);
+    return needs_values_ ? sink_.download(batch) : sink_.stand_in(batch);
+  }
+
+  SharedBatch assemble(const SharedSchema& schema, const ::arrow::RecordBatch& batch) {
+    last_ = with_same_dictionaries(batch.column_data(), last_);
+    return ::arrow::RecordBatch::Make(schema, batch.num_rows(), last_);
+  }
+
   SharedSchema schema_;
+  Schema layout_ = from_arrow(*schema_);
   arrow_ipc::Sink sink_;
   bool needs_values_;
-  std::optional<Schema> layout_;
+  bool drops_dictionaries_;
+  ::arrow::ArrayDataVector last_;
 };
 
 std::int64_t write(const Location& location, ::arrow::RecordBatchReader& batches,
@@ -161,7 +168,7 @@ std::int64_t write(const Location& location, ::arrow::RecordBatchReader& batches
     const auto writer =
         check(options.format == Format::stream ? ipc::MakeStreamWriter(&stream, schema, options.ipc)
                                                : ipc::MakeFileWriter(&stream, schema, options.ipc));
-    HostBatches on_host(schema, sink, options.ipc);
+    HostBatches on_host(schema, sink, options.ipc, HostBatches::Dictionaries::kept);
     ::arrow::RecordBatchVector to_unify;
     while (const SharedBatch batch = check(batches.Next())) {
       if (options.ipc.unify_dictionaries) {
@@ -222,7 +229,8 @@ Result<std::shared_ptr<::arrow::Buffer>> serialize_record_batch(
     Destination destination(to);
     const auto encode = [&](const arrow_ipc::Sink& sink) {
       SinkStream stream(sink);
-      const SharedBatch on_host = HostBatches(batch.schema(), sink, options).get(batch);
+      const SharedBatch on_host =
+          HostBatches(batch.schema(), sink, options, HostBatches::Dictionaries::dropped).get(batch);
       check(ipc::SerializeRecordBatch(*on_host, options, &stream));
     };
     return to_arrow(arrow_ipc::serialize_record_batch(encode, destination.options()), to);

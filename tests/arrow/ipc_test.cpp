@@ -123,7 +123,7 @@ TEST_F(ArrowIpc, WritesAUrlAndReadsColumnsOfIt) {
   const arrow::ReadOptions one = {.columns = {{"wanted"}}};
   EXPECT_TRUE(same_table(*ok(arrow::read_ipc(url, gpu, one)), *ok(whole->SelectColumns({1}))));
 
-  // Arrow's reader makes this request, and its failure must not pass for damaged data.
+  // A failed request for the footer must not pass for damaged data.
   const std::string offset = std::to_string(url.open().size() - 1);
   server.call("fault", R"({"kind": "status", "status": 403, "offset": )" + offset + "}");
   const auto refused = arrow::read_ipc(url, gpu, one);
@@ -157,6 +157,20 @@ TEST_F(ArrowIpc, BadFilesGiveAStatusThatNamesThem) {
     EXPECT_STATUS(Invalid, arrow::read_ipc(path, gpu), "short");
   }
   EXPECT_STATUS(Invalid, arrow::read_ipc(folder.path("short"), nullptr), "null");
+}
+
+TEST_F(ArrowIpc, AnOffsetThatPointsOutsideIsRefusedOnTheHost) {
+  const std::array<std::int32_t, 4> offsets = {0, -1000, 4, 6};
+  const auto texts = std::make_shared<::arrow::StringArray>(
+      3, ::arrow::Buffer::Wrap(offsets.data(), 4), ::arrow::Buffer::FromString("aabbcc"));
+  const auto batch =
+      ::arrow::RecordBatch::Make(::arrow::schema({{"s", texts->type()}}), 3, {texts});
+  const std::string path = folder.put("table", written_by_arrow({batch}));
+  EXPECT_STATUS(Invalid, arrow::read_ipc(path, cpu), path, "from 0 to -1000");
+  EXPECT_STATUS(Invalid, arrow::write_ipc(folder.path("out"), *ok(arrow::read_ipc(path, gpu))),
+                "from 0 to -1000");
+  EXPECT_STATUS(Invalid, arrow::write_ipc(folder.path("out"), *batch), "from 0 to -1000");
+  EXPECT_STATUS(Invalid, arrow::serialize_record_batch(*batch, cpu), "from 0 to -1000");
 }
 
 TEST_F(ArrowIpc, WritesWhatArrowWould) {

@@ -131,3 +131,14 @@ def device_fixture(request):
     if request.param != "cpu":
         request.getfixturevalue("gpu")
     return request.param
+
+
+@pytest.fixture(name="put")
+def put_fixture(tmp_path):
+    def put(data):
+        path = tmp_path / "table.arrow"
+        path.unlink(missing_ok=True)  # ext4 writes a file out at once if it was truncated.
+        path.write_bytes(data)
+        return path
+
+    return put

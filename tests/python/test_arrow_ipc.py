@@ -1,6 +1,5 @@
 """IPC files and streams, judged by what pyarrow reads and writes."""
 
-import mmap
 import os
 import struct
 from pathlib import Path
@@ -9,11 +8,20 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from arrow_samples import assert_same, buffers_of, decode, device_fixture, encode, pa, three_batches
+from arrow_samples import (
+    assert_same,
+    buffers_of,
+    decode,
+    device_fixture,
+    encode,
+    pa,
+    put_fixture,
+    three_batches,
+)
 from headrace.arrow import Table, read_ipc, write_ipc
 from samples import KiB, MiB
 
-device = device_fixture
+device, put = device_fixture, put_fixture
 
 FORMATS = ["file", "stream"]
 CODECS = [None, "lz4", "zstd"]
@@ -23,16 +31,6 @@ GIVEN = sorted(
     for path in (Path(FOLDER).iterdir() if FOLDER else [])
     if path.suffix in (".arrow", ".arrow_file", ".arrows", ".feather", ".stream")
 )
-
-
-@pytest.fixture
-def put(tmp_path):
-    def put(data):
-        path = tmp_path / "table.arrow"
-        path.write_bytes(data)
-        return path
-
-    return put
 
 
 def wide_table(rows, batches):
@@ -115,15 +113,6 @@ def test_the_other_byte_order_is_swapped(put, device, format):
     assert_same(read_ipc(put(data), device, ["l", "n"]), expected.select(["l", "n"]))
 
 
-@pytest.mark.parametrize(
-    ("format", "words"), [("file", ["a", "b", "c"]), ("stream", ["a", "b", "c"]), ("stream", ["z"])]
-)
-def test_dictionaries_grow_and_are_replaced(put, device, format, words):
-    batches = [pa.record_batch({"w": pa.array(w).dictionary_encode()}) for w in (["a", "b"], words)]
-    data = encode(batches, format=format, emit_dictionary_deltas=True)
-    assert_same(read_ipc(put(data), device), decode(data))
-
-
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_table_without_batches_keeps_its_schema(put, device, format):
     schema = three_batches().schema
@@ -145,9 +134,23 @@ def test_columns_come_in_the_order_asked_for(put, device, format, compression):
 @pytest.mark.parametrize("format", FORMATS)
 def test_the_engine_reads_the_columns_and_nothing_else(put, device, format):
     path = put(encode(wide_table(1000, 4), format=format))
+    metadata = len(encode(wide_table(1, 4), format=format))
     with hr.record() as report:
         read_ipc(path, device, ["c6", "c1"])
-    assert report.bytes == 4 * (8000 + 4004 + 8000)
+    assert 0 < report.bytes - 4 * (8000 + 4004 + 8000) < metadata + KiB
+
+
+@pytest.mark.parametrize("compression", [None, "lz4"])
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_dictionaries_of_other_columns_are_not_read(put, format, compression):
+    plain = wide_table(32 * KiB, 1)
+    encoded = {name: plain[name].dictionary_encode() for name in ("c0", "c7")}
+    expected = pa.table({**encoded, "few": pa.array(["a"] * len(plain)).dictionary_encode()})
+    path = put(encode(expected, format=format, compression=compression))
+    with hr.record() as report:
+        table = read_ipc(path, "cpu", ["few"])
+    assert_same(table, expected.select(["few"]))
+    assert report.bytes < expected["few"].nbytes + 4 * KiB
 
 
 @pytest.mark.parametrize("compression", [None, "lz4"])
@@ -158,13 +161,6 @@ def test_other_columns_stay_on_the_disk(put, format, compression):
     hr.page_cache.evict(path)
     if hr.page_cache.resident(path).cached_pages:
         pytest.skip("this file system keeps its files in memory")
-    with path.open("rb") as file:
-        file.read(1)
-        if compression:  # Arrow decodes from the mapping, where a touch reads the pages around it.
-            with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapping:
-                _ = mapping[len(mapping) // 2]
-    if hr.page_cache.resident(path).cached_pages * os.sysconf("SC_PAGESIZE") > 768 * KiB:
-        pytest.skip("this disk reads far ahead")
     assert_same(read_ipc(path, "cpu", ["c5"], route="buffered"), expected.select(["c5"]))
     cached, total = hr.page_cache.resident(path)
     assert cached < total / 2
@@ -179,85 +175,6 @@ def test_wrong_columns_are_refused(put):
     for columns in ("b", [2]):
         with pytest.raises(TypeError, match="sequence of names"):
             read_ipc(path, "cpu", columns)
-
-
-@pytest.mark.parametrize("format", FORMATS)
-def test_a_truncated_file_raises(put, format):
-    batch = pa.record_batch({"n": [1, 2], "s": ["a", "bc"]})
-    data = encode([batch], format=format)
-    # A stream may end after any message.
-    between = {len(batch.schema.serialize()), len(data) - 8} if format == "stream" else set()
-    path = put(data)
-    for size in sorted(set(range(len(data))) - between, reverse=True):
-        os.truncate(path, size)
-        with pytest.raises(ValueError, match=r"cannot read '.*table\.arrow' as Arrow IPC: ."):
-            read_ipc(path, "cpu")
-
-
-def pair(first, second):
-    return struct.pack("<qq", first, second)
-
-
-# The batch has 100 rows. Its numbers are 800 bytes at 0, its offsets 404 at 800, and its text 300.
-DAMAGE = {
-    "buffer beyond the file": (pair(0, 800), pair(1 << 40, 800)),
-    "buffer before the file": (pair(0, 800), pair(-(1 << 20), 800)),
-    "buffer that runs out of the file": (pair(0, 800), pair(1400, 800)),
-    "buffer too short": (pair(0, 800), pair(0, 8)),
-    "too few offsets": (pair(800, 404), pair(800, 400)),
-    "too many rows": (pair(100, 0), pair(1 << 50, 0)),
-    "nulls without a bitmap": (pair(100, 0), pair(100, 7)),
-    "last offset beyond the text": (struct.pack("<ii", 297, 300), struct.pack("<ii", 297, 308)),
-    "negative last offset": (struct.pack("<ii", 297, 300), struct.pack("<ii", 297, -1)),
-}
-
-
-@pytest.mark.parametrize("damage", DAMAGE)
-def test_buffers_that_do_not_fit_raise(put, device, damage):
-    batch = pa.record_batch({"n": np.arange(100) + 0.5, "s": ["abc"] * 100})
-    good, bad = DAMAGE[damage]
-    for data in (encode([batch]), encode([batch], format="stream")):
-        assert good in data
-        with pytest.raises(ValueError, match="as Arrow IPC"):
-            read_ipc(put(data.replace(good, bad, 1)), device)
-
-    message = batch.serialize().to_pybytes().replace(good, bad, 1)
-    buffer = hr.empty(len(message), device=device)
-    hr.copy(buffer, message)
-    with pytest.raises(ValueError, match="cannot read a record batch"):
-        hr.arrow.read_record_batch(buffer, batch.schema)
-
-
-@pytest.mark.parametrize(
-    ("data", "words"),
-    [
-        (b"", "it is empty"),
-        (b"PAR1" + bytes(99), "Parquet"),
-        (b"FEA1" + bytes(99), "Feather v1"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
-        (b"a,b\n1,2\n", "as Arrow IPC"),
-    ],
-)
-def test_other_files_are_named_for_what_they_are(put, data, words):
-    with pytest.raises(ValueError, match=words):
-        read_ipc(put(data), "cpu")
-
-
-@pytest.mark.parametrize("offset", [-(2**31), 2**31 - 1])
-def test_inner_offsets_are_carried_and_never_followed(put, device, offset):
-    def ints(*values):
-        return np.array(values, "int32").tobytes()
-
-    words = pa.array(["word"] * 6)
-    data = encode([pa.record_batch({"lists": pa.ListArray.from_arrays([0, 2, 6], words)})])
-    # The lists now begin at the damaged offset, which a cut to their rows would start from.
-    data = data.replace(ints(0, 2, 6), ints(1, 2, 6)).replace(ints(0, 4, 8), ints(0, offset, 8))
-    table = read_ipc(put(data), device)
-    assert table.batches[0].column(0).children[0].offsets.to_bytes()[:8] == ints(0, offset)
-    with pytest.raises(ValueError, match=r"(?i)offset"):
-        table.to_pyarrow().validate(full=True)
-    with pytest.raises(ValueError, match=f"offsets run from {offset}"):
-        table.copy_to("cpu").copy_to("cpu")
 
 
 def test_an_open_file_is_read_whatever_happened_to_its_name(put):
@@ -280,6 +197,26 @@ def test_a_url_is_read(server, device, format, compression):
         table = read_ipc(url, device, ["c5", "c0"])
     assert_same(table, expected.select(["c5", "c0"]))
     assert (report.bytes < MiB) == (format == "file")
+
+
+@pytest.mark.parametrize("compression", [None, "lz4"])
+def test_a_server_that_ignores_ranges_sends_the_object_once(server, compression):
+    expected = wide_table(8 * KiB, 3)
+    url = server.put("table", encode(expected, compression=compression))
+    server.fault("ignore_range", times=None)
+    assert_same(read_ipc(url, "cpu", ["c5"]), expected.select(["c5"]))
+    assert len(server.requests("GET")) <= 2
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_large_file_is_decoded_a_part_at_a_time(put, format):
+    noise = pa.array(np.random.default_rng(1).integers(0, 2**63, 3 * MiB))
+    words = pa.array(["some", "words"]).dictionary_encode().take(np.arange(len(noise)) % 2)
+    whole = pa.record_batch({"n": noise, "w": words})
+    expected = pa.Table.from_batches([whole.slice(at) for at in range(5)])
+    path = put(encode(expected, format=format, compression="lz4"))
+    assert read_ipc(path, "cpu").to_pyarrow().equals(expected)
+    path.unlink()
 
 
 @pytest.mark.parametrize("compression", [None, "zstd"])

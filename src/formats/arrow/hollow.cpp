@@ -19,6 +19,13 @@ Span make_hollow(std::size_t size) {
   return {data, size, owner};
 }
 
+void forget(const Span& hollow) {
+  const std::uint64_t address = base::address_of(hollow.data());
+  const std::uint64_t start = base::align_up(address, base::page_size());
+  const std::uint64_t end = base::align_down(address + hollow.size(), base::page_size());
+  if (start < end) madvise(base::pointer_to(start), end - start, MADV_DONTNEED);
+}
+
 bool touched(const Span& hollow) {
   std::vector<unsigned char> pages(base::align_up(hollow.size(), base::page_size()) /
                                    base::page_size());

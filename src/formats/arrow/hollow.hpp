@@ -10,6 +10,9 @@ namespace headrace::columnar {
 /// nothing until they are touched.
 Span make_hollow(std::size_t size);
 
+/// Gives back the memory of the pages that lie wholly in this part. They read as zeros again.
+void forget(const Span& hollow);
+
 /// Whether any of it may have been read or written. Some systems say so from the start.
 bool touched(const Span& hollow);
 

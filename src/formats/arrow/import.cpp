@@ -10,13 +10,6 @@ namespace {
 
 using Kind = Layout::Kind;
 
-template <class... Args>
-[[noreturn]] void refuse(const Field& field, fmt::format_string<const Args&...> pattern,
-                         const Args&... arguments) {
-  base::fail("the Arrow array '{}' of type '{}' {}", field.name, field.format,
-             base::format(pattern, arguments...));
-}
-
 void check_counts(const Field& field, const ArrowArray& array) {
   if (array.length < 0 || array.offset < 0 || array.length >= INT64_MAX - array.offset ||
       array.null_count < Node::uncounted || array.null_count > array.length) {
@@ -72,15 +65,15 @@ const Span& zero_boundary() {
   return span;
 }
 
-BodyBytes bytes_in(const Node& root, const Span& range) {
-  BodyBytes bytes;
-  walk(root, Dictionaries::skip, [&](const Node& node) {
+bool is_within(const Node& root, Dictionaries dictionaries, const Span& range) {
+  bool within = true;
+  walk(root, dictionaries, [&](const Node& node) {
     for (const Span& buffer : node.buffers) {
-      if (buffer.data() == zero_boundary().data()) continue;
-      (position_in(range, buffer.data()) ? bytes.inside : bytes.outside) += buffer.size();
+      if (buffer.size() == 0 || buffer.data() == zero_boundary().data()) continue;
+      within = within && position_in(range, buffer.data());
     }
   });
-  return bytes;
+  return within;
 }
 
 Import::Import(const Schema& schema, ArrowArray* array, Window window, bool in_cuda)

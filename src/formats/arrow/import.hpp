@@ -13,13 +13,8 @@ struct Window {
   Span real;
 };
 
-struct BodyBytes {
-  std::uint64_t inside = 0;
-  std::uint64_t outside = 0;  ///< Arrow made these itself, by decompressing or swapping bytes.
-};
-
-/// Sorts the bytes of a batch, without its dictionaries, by whether they lie in `range`.
-BodyBytes bytes_in(const Node& root, const Span& range);
+/// Whether all the buffers lie in `range`. Arrow made any others itself, as by decompressing.
+bool is_within(const Node& root, Dictionaries dictionaries, const Span& range);
 
 /// Turns a struct array into nodes, in two steps so that the caller can wait for the data between.
 /// Arrow's structs give no sizes: most follow from the types, and the rest are in the data.

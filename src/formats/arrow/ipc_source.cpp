@@ -1,69 +1,70 @@
 #include "formats/arrow/ipc_source.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
-#include <array>
 
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
-#include "engine/file_access.hpp"
 #include "formats/arrow/relocation.hpp"
+#include "formats/impostors.hpp"
+#include "headrace/location.hpp"
 
 namespace headrace::columnar {
 namespace {
 
-constexpr std::string_view file_magic = "ARROW1";
-constexpr std::size_t head_size = 32;
+constexpr std::uint64_t head_size = 512;
+/// A smaller object arrives whole sooner than a few parts of it do.
+constexpr std::uint64_t least_read_in_parts = MiB;
 
-std::string_view text_of(const Span& bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-
-Span download(const File& file, std::uint64_t size) {
-  const Span bytes = default_allocator().allocate(size, {});
-  complete(Batch().read(file, bytes.with_owner(nullptr)));
-  return bytes.as_read_only();
-}
-
-/// Whether these first bytes are not the file format's. Streams have no magic.
-bool is_stream(const Span& head) {
-  static constexpr auto others = std::to_array<std::pair<std::string_view, std::string_view>>({
-      {"FEA1", "a Feather v1 file, and only v2 is Arrow IPC"},
-      {"PAR1", "a Parquet file"},
-      {"version https://git-lfs", "a Git LFS pointer: fetch the data with `git lfs pull`"},
-  });
-  for (const auto& [magic, what] : others) {
-    if (text_of(head).starts_with(magic)) base::fail("it is {}", what);
-  }
-  return !text_of(head).starts_with(file_magic);
+// An old stream has no magic, but begins with the length of its schema, which may spell anything.
+void refuse_impostor(std::string_view head) {
+  if (head.size() >= 4 && head.substr(2, 2) == std::string_view("\0\0", 2)) return;
+  if (const auto what = formats::impostor(head)) base::fail("it is {}", *what);
 }
 
 }  // namespace
 
-IpcSource::IpcSource(File file, bool in_part) : input_{.bytes = {}, .file = std::move(file)} {
-  const std::uint64_t size = input_.file.size();
+IpcSource::IpcSource(File file, std::uint64_t size, bool in_part)
+    : file_(std::move(file)), size_(size) {
   if (size == 0) base::fail("it is empty");
-  input_.bytes = mapping_ = engine::map_lazily(input_.file, size);
-  if (mapping_.size() == 0) {
-    // Only the file format says where its columns are. Otherwise one parallel read beats a round
-    // trip for each message.
-    if (in_part && size > MiB && !is_stream(download(input_.file, head_size))) return;
-    input_.bytes = download(input_.file, size);
+  const bool remote = !Location(file_).is_local();
+  if (remote && (!in_part || size <= least_read_in_parts || !file_.serves_ranges())) download_all();
+  head_ = read(0, std::min(size, head_size));
+  if (!is_stream()) return;
+  refuse_impostor(head_);
+  // Only a footer says where the messages are, and one parallel read beats a round trip for each.
+  if (remote && download_.size() == 0) download_all();
+}
+
+bool IpcSource::is_stream() const noexcept { return !head_.starts_with("ARROW1"); }
+
+void IpcSource::download_all() {
+  const Span bytes = default_allocator().allocate(size_, {});
+  complete(Batch().read(file_, bytes.with_owner(nullptr)));
+  download_ = bytes.as_read_only();
+}
+
+std::string IpcSource::read(std::uint64_t offset, std::uint64_t size) const {
+  if (download_.size() > 0) {
+    return {reinterpret_cast<const char*>(download_.subspan(offset, size).data()), size};
   }
-  input_.is_stream = is_stream(input_.bytes);
+  std::string bytes(size, '\0');
+  if (file_.read(bytes, offset) != size) {
+    base::fail<EndOfFile>("cannot read bytes [{}, {}) of '{}': it has become shorter", offset,
+                          offset + size, file_.location());
+  }
+  return bytes;
 }
 
-arrow_ipc::Input IpcSource::inner_stream() const {
-  // Writers pad the magic with zeros, to 8 bytes or to an alignment of their own.
-  const std::string_view head = text_of(mapping_).substr(0, 4 * KiB);
-  const std::size_t start = base::align_down(
-      std::min(head.find_first_not_of('\0', file_magic.size()), head.size() - 1), 8);
-  return {mapping_.subspan(start, mapping_.size() - start), input_.file, /*is_stream=*/true};
-}
-
-void IpcSource::expect_sparse_access() const {
-  if (mapping_.size() > 0) madvise(mapping_.data(), mapping_.size(), MADV_RANDOM);
+void IpcSource::read(const Span& out, const Ranges& ranges) const {
+  if (ranges.offsets.empty()) return;
+  if (download_.size() == 0) {
+    complete(Batch().read_ranges(file_, out.with_owner(nullptr), ranges));
+    return;
+  }
+  for (std::size_t index = 0; index < ranges.offsets.size(); ++index) {
+    std::memcpy(out.data() + ranges.span_offsets[index], download_.data() + ranges.offsets[index],
+                ranges.sizes[index]);
+  }
 }
 
 }  // namespace headrace::columnar

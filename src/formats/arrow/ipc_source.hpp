@@ -1,28 +1,41 @@
 #pragma once
 
-#include "headrace/arrow_ipc.hpp"
+#include <cstdint>
+#include <string>
+
+#include "headrace/batch.hpp"
+#include "headrace/file.hpp"
 
 namespace headrace::columnar {
 
-/// An IPC file or stream, made ready for Arrow's reader.
+/// The bytes of an IPC file or stream. They are read and never mapped, as touching a mapping kills
+/// the process once the file has been cut short, and makes the kernel read far around the touch.
 class IpcSource {
  public:
   /// `in_part` says that only some columns are wanted. Throws InvalidArgument for a file that is
   /// plainly something else.
-  IpcSource(File file, bool in_part);
+  IpcSource(File file, std::uint64_t size, bool in_part);
 
-  const arrow_ipc::Input& input() const noexcept { return input_; }
-  /// Empty if the file cannot be mapped. Arrow then gets a download, or reads the file itself.
-  const Span& mapping() const noexcept { return mapping_; }
-  /// The stream that a mapped IPC file wraps.
-  arrow_ipc::Input inner_stream() const;
+  const File& file() const noexcept { return file_; }
+  std::uint64_t size() const noexcept { return size_; }
+  /// The first bytes.
+  const std::string& head() const noexcept { return head_; }
+  /// The streaming format, as opposed to the file format.
+  bool is_stream() const noexcept;
+  /// The whole object, if it had to be fetched at once. Otherwise empty.
+  const Span& download() const noexcept { return download_; }
 
-  /// Stops a touch of the mapping from reading the pages around it from the disk too.
-  void expect_sparse_access() const;
+  /// The ranges lie within `size()`.
+  std::string read(std::uint64_t offset, std::uint64_t size) const;
+  void read(const Span& out, const Ranges& ranges) const;
 
  private:
-  Span mapping_;
-  arrow_ipc::Input input_;
+  void download_all();
+
+  File file_;
+  std::uint64_t size_;
+  std::string head_;
+  Span download_;
 };
 
 }  // namespace headrace::columnar

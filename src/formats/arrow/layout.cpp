@@ -66,7 +66,7 @@ constexpr auto entries = std::to_array<Entry>({
     {"+r", Kind::run_end},
 });
 
-[[noreturn]] void refuse(std::string_view format) {
+[[noreturn]] void refuse_format(std::string_view format) {
   base::fail("'{}' is not the format string of an Arrow type", format);
 }
 
@@ -80,17 +80,17 @@ std::uint32_t number_after(std::string_view format, char separator) {
   std::int32_t number = -1;
   const auto [stop, error] =
       std::from_chars(format.data() + format.rfind(separator) + 1, end, number);
-  if (error != std::errc() || stop != end || number < 0) refuse(format);
+  if (error != std::errc() || stop != end || number < 0) refuse_format(format);
   return static_cast<std::uint32_t>(number);
 }
 
 // "d:PRECISION,SCALE[,BITS]"
 Layout decimal(std::string_view format) {
   const auto commas = std::count(format.begin(), format.end(), ',');
-  if (commas != 1 && commas != 2) refuse(format);
+  if (commas != 1 && commas != 2) refuse_format(format);
   const std::uint32_t bits = commas == 1 ? 128 : number_after(format, ',');
   if (bits == 32 || bits == 64) return typed(Kind::fixed, bits == 32 ? "int32" : "int64");
-  if (bits != 128 && bits != 256) refuse(format);
+  if (bits != 128 && bits != 256) refuse_format(format);
   return {Kind::fixed, bits / 8};
 }
 
@@ -105,7 +105,7 @@ Layout Layout::parse(std::string_view format) {
       return entry.dtype.empty() ? Layout{entry.kind, entry.width} : typed(entry.kind, entry.dtype);
     }
   }
-  refuse(format);
+  refuse_format(format);
 }
 
 std::size_t Layout::buffer_count() const noexcept {

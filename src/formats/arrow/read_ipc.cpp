@@ -4,118 +4,107 @@
 
 #include "base/failure.hpp"
 #include "engine/file_access.hpp"
+#include "formats/arrow/image.hpp"
 #include "formats/arrow/import.hpp"
-#include "formats/arrow/ipc_source.hpp"
 #include "formats/arrow/relocation.hpp"
+#include "formats/arrow/validator.hpp"
 #include "headrace/arrow_ipc.hpp"
 
 namespace headrace::arrow_ipc {
 namespace {
 
 using columnar::Access;
-using columnar::BodyBytes;
+using columnar::IpcImage;
 using columnar::IpcSource;
+using columnar::Need;
 using columnar::Node;
 
 /// What Arrow decodes waits in host memory until there is this much.
 constexpr std::uint64_t most_decoded = 256 * MiB;
-/// Between batches smaller than this, reading ahead in the mapping saves more than it wastes.
-constexpr std::uint64_t large_batch = MiB;
 
-/// Arrow's reader, with what is wanted of it.
+/// The columns that are wanted, as indices of the file's.
 struct Selection {
-  std::unique_ptr<Reader> reader;
-  std::vector<int> columns;  // Among those that the reader includes.
   Schema schema;
-
-  std::optional<Node> next(const Span& mapping) const {
-    columnar::Owned<ArrowArray> array;
-    if (!reader->next(columns, &array.value)) return std::nullopt;
-    return columnar::Import(schema, &array.value, {mapping, mapping}).finish();
-  }
+  std::vector<int> exported;  ///< In the order wanted.
+  std::vector<int> included;  ///< Ascending, and each once.
 };
 
-Selection select(const IpcSource& source, const OpenReader& open,
-                 const std::optional<std::vector<std::string>>& names) {
-  std::unique_ptr<Reader> reader = open(source.input());
+Schema schema_of(Reader& reader) {
   columnar::Owned<ArrowSchema> exported;
-  reader->schema(&exported.value);
-  const Schema schema = Schema::from_arrow(&exported.value);
+  reader.schema(&exported.value);
+  return Schema::from_arrow(&exported.value);
+}
+
+Selection select(const Schema& schema, const std::optional<std::vector<std::string>>& names) {
   const columnar::Field& all = *Access::root(schema);
-  std::vector<int> columns;
+  std::vector<int> exported;
   if (!names) {
-    columns.resize(all.children.size());
-    std::iota(columns.begin(), columns.end(), 0);
-    return {std::move(reader), std::move(columns), schema};
+    exported.resize(all.children.size());
+    std::iota(exported.begin(), exported.end(), 0);
+    return {schema, exported, exported};
   }
   columnar::Field chosen = all;
   chosen.children.clear();
   for (const std::string& name : *names) {
-    const std::size_t index = columnar::find_child(all, name);
-    columns.push_back(static_cast<int>(index));
+    const std::size_t index = columnar::find_column(schema, name);
+    exported.push_back(static_cast<int>(index));
     chosen.children.push_back(all.children[index]);
   }
-  return {std::move(reader), std::move(columns), Access::schema(std::move(chosen))};
-}
-
-/// The same selection from a reader that skips every other column.
-Selection narrowed(const Selection& whole, Input input, const OpenReader& open) {
-  std::vector<int>& included = input.included_fields = whole.columns;
+  std::vector<int> included = exported;
   std::sort(included.begin(), included.end());
   included.erase(std::unique(included.begin(), included.end()), included.end());
-  std::vector<int> columns = whole.columns;
-  for (int& column : columns) {
-    column = static_cast<int>(std::ranges::lower_bound(included, column) - included.begin());
-  }
-  return {open(input), std::move(columns), whole.schema};
+  // To Arrow, no columns means all.
+  if (included.empty() && !all.children.empty()) included.push_back(0);
+  return {Access::schema(std::move(chosen)), std::move(exported), std::move(included)};
 }
 
-// Arrow's file reader copies the columns that it is narrowed to, and decodes all of them if it is
-// not. Its stream reader does neither, and so can find out which is the lesser evil.
-bool needs_decoding(const IpcSource& source, const Selection& whole, const OpenReader& open) {
-  try {
-    const Selection probe = narrowed(whole, source.inner_stream(), open);
-    while (const std::optional<Node> batch = probe.next(source.mapping())) {
-      const BodyBytes bytes = columnar::bytes_in(*batch, source.mapping());
-      if (bytes.inside + bytes.outside > 0) return bytes.outside > 0;
+/// None if Arrow turns out to read more than `need`.
+std::optional<Table> read_table(const IpcSource& source, const columnar::Outline& outline,
+                                Need need, const OpenReader& open, const ReadOptions& options) {
+  IpcImage image(source, outline);
+  if (image.is_encoded()) need = Need::all;
+  Input input = {image.bytes().as_read_only(), source.file(), source.is_stream()};
+  std::unique_ptr<Reader> reader = open(input);
+  const Schema all = schema_of(*reader);
+  const auto [schema, exported, included] = select(all, options.columns);
+  image.plan(*Access::root(all), included, exported, need);
+
+  // Told to skip columns, Arrow's file reader copies the others, which pays only if it decodes.
+  std::vector<int> columns = exported;
+  if (need == Need::all && included.size() < Access::root(all)->children.size()) {
+    input.included_fields = included;
+    reader = open(input);
+    for (int& column : columns) {
+      column = static_cast<int>(std::ranges::lower_bound(included, column) - included.begin());
     }
-  } catch (const InvalidArgument&) {  // NOLINT(bugprone-empty-catch)
-    // Only the footer makes a file valid or not, and either answer gives the right data.
-  }
-  return false;
-}
-
-Table read_table(const IpcSource& source, const OpenReader& open, const ReadOptions& options) {
-  const Span& mapping = source.mapping();
-  Selection selection = select(source, open, options.columns);
-  if (options.columns && !options.columns->empty() &&
-      (mapping.size() == 0 || source.input().is_stream ||
-       needs_decoding(source, selection, open))) {
-    selection = narrowed(selection, source.input(), open);
   }
 
   const ArrowOptions destination = {options.device, options.allocator};
-  columnar::Relocation relocation(source.input().file, mapping);
-  std::deque<Node> roots;
-  std::uint64_t decoded = 0;
-  bool advised = false;
-  while (std::optional<Node> batch = selection.next(mapping)) {
-    const BodyBytes bytes = columnar::bytes_in(*batch, source.input().bytes);
-    if (!advised && bytes.inside + bytes.outside > 0) {
-      advised = true;
-      const bool sparse = options.columns || bytes.inside >= large_batch;
-      if (bytes.outside == 0 && sparse) source.expect_sparse_access();
-    }
-    relocation.add(roots.emplace_back(std::move(*batch)));
-    decoded += bytes.outside;
-    if (decoded >= most_decoded) {
-      relocation.run(destination);
-      decoded = 0;
-    }
+  const bool downloaded = source.download().size() > 0;
+  columnar::Relocation relocation(image.origin(),
+                                  downloaded ? std::nullopt : std::optional(source.file()));
+  std::deque<Node> moving;
+  for (;;) {
+    image.prepare();
+    columnar::Owned<ArrowArray> array;
+    if (!reader->next(columns, &array.value)) break;
+    Node& root = moving.emplace_back(
+        columnar::Import(schema, &array.value, {input.bytes, input.bytes}).finish());
+    if (!image.adopt(root)) return std::nullopt;
+    relocation.add(root);
+    if (relocation.waiting() >= most_decoded) relocation.run(destination);
   }
+  if (!image.is_exhausted()) base::fail("Arrow's reader ended before its last batch");
   const Place place = relocation.run(destination);
-  return Access::table(selection.schema,
-                       {std::move_iterator(roots.begin()), std::move_iterator(roots.end())}, place);
+  std::vector<Node> roots(std::move_iterator(moving.begin()), std::move_iterator(moving.end()));
+  if (columnar::on_host(place.kind)) columnar::validate(schema, roots);
+  return Access::table(schema, std::move(roots), place);
+}
+
+Table read_table(const IpcSource& source, const OpenReader& open, const ReadOptions& options) {
+  const columnar::Outline outline = columnar::Outline::read(source);
+  if (auto table = read_table(source, outline, Need::ends, open, options)) return *std::move(table);
+  return read_table(source, outline, Need::all, open, options).value();
 }
 
 }  // namespace
@@ -123,10 +112,18 @@ Table read_table(const IpcSource& source, const OpenReader& open, const ReadOpti
 Table read_ipc(const Location& location, const OpenReader& open, const ReadOptions& options) {
   const File file = location.open();
   engine::require_readable(file);
+  const FileStamp stamp = file.stamp();
+  // A change to the file is the real cause of whatever else seems wrong with it.
   try {
-    return read_table({file, options.columns.has_value()}, open, options);
+    Table table = read_table({file, stamp.size, options.columns.has_value()}, open, options);
+    file.require_unchanged(stamp);
+    return table;
   } catch (const InvalidArgument& error) {
+    file.require_unchanged(stamp);
     base::fail("cannot read '{}' as Arrow IPC: {}", file.location(), error.what());
+  } catch (const EndOfFile&) {
+    file.require_unchanged(stamp);
+    throw;
   }
 }
 

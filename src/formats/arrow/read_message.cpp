@@ -4,6 +4,7 @@
 #include "formats/arrow/hollow.hpp"
 #include "formats/arrow/import.hpp"
 #include "formats/arrow/relocation.hpp"
+#include "formats/arrow/validator.hpp"
 #include "headrace/arrow_ipc.hpp"
 #include "headrace/copy.hpp"
 
@@ -68,7 +69,7 @@ std::optional<Node> parse_without_body(const Window& message, const Schema& sche
   fetch_metadata(message);
   try {
     Node root = parse(message, schema, decode);
-    if (columnar::bytes_in(root, message.real).outside > 0) return std::nullopt;
+    if (!columnar::is_within(root, Dictionaries::skip, message.real)) return std::nullopt;
     if (fetch_boundaries(message, root)) {
       columnar::Owned<ArrowArray> validated;
       decode(message.seen, &validated.value);
@@ -96,6 +97,7 @@ RecordBatch read_record_batch(const Buffer& source, const Schema& schema,
   Node root;
   try {
     root = parse_anywhere(bytes, schema, decode);
+    if (columnar::on_host(bytes.kind())) columnar::validate(schema, {&root, 1});
   } catch (const InvalidArgument& error) {
     base::fail("cannot read a record batch from {} bytes on {}: {}", bytes.size(),
                to_string(source.device()), error.what());

@@ -60,7 +60,7 @@ Column RecordBatch::column(std::size_t index) const {
 }
 
 Column RecordBatch::column(std::string_view name) const {
-  return column(columnar::find_child(*Access::root(schema_), name));
+  return column(columnar::find_column(schema_, name));
 }
 
 }  // namespace headrace

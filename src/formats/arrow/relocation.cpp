@@ -4,6 +4,7 @@
 
 #include "base/failure.hpp"
 #include "formats/arrow/trim.hpp"
+#include "formats/arrow/validator.hpp"
 #include "headrace/copy.hpp"
 
 namespace headrace::columnar {
@@ -37,7 +38,39 @@ std::uint64_t lay_out(std::vector<Span*>& buffers, std::vector<std::uint64_t>& p
 
 }  // namespace
 
+void Relocation::add(Node& node, const Stays& stays, bool shared) {
+  if (node.layout.has_boundaries() && node.length == 0) {
+    node.buffers[1] = zero_boundary().subspan(0, node.layout.width);
+  }
+  for (Span& buffer : node.buffers) {
+    if (buffer.size() == 0) {
+      buffer = {};
+    } else if (!stays || !stays(buffer)) {
+      add(buffer, shared);
+    }
+  }
+  for (Node& child : node.children) add(child, stays, shared);
+  for (Node& values : node.dictionary) add(values, stays, /*shared=*/true);
+}
+
+void Relocation::add(Span& buffer, bool shared) {
+  bool is_new = true;
+  if (shared) {
+    if (auto before = shared_before_.extract(buffer.data())) shared_.insert(std::move(before));
+    Shared& known = shared_[buffer.data()];
+    if (known.moved.size() >= buffer.size()) {
+      buffer = known.moved.subspan(0, buffer.size());
+      return;
+    }
+    is_new = known.source.size() < buffer.size();
+    if (is_new) known = {buffer, {}};
+  }
+  buffers_.push_back(&buffer);
+  if (is_new && !position_in(origin_, buffer.data())) waiting_ += buffer.size();
+}
+
 Place Relocation::run(const ArrowOptions& options) {
+  waiting_ = 0;
   std::vector<Span*> buffers = std::exchange(buffers_, {});
   std::vector<std::uint64_t> positions;
   const std::uint64_t size = lay_out(buffers, positions);
@@ -56,7 +89,7 @@ Place Relocation::run(const ArrowOptions& options) {
   for (std::size_t index = 0; index < buffers.size(); ++index) {
     if (index > 0 && positions[index] == positions[index - 1]) continue;
     const Span& buffer = *buffers[index];
-    if (const auto offset = position_in(mapping_, buffer.data())) {
+    if (const auto offset = position_in(origin_, buffer.data()); offset && file_) {
       offsets.push_back(*offset);
       sizes.push_back(buffer.size());
       block_offsets.push_back(positions[index]);
@@ -70,8 +103,14 @@ Place Relocation::run(const ArrowOptions& options) {
   if (!copies.empty()) copy(copies);
 
   for (std::size_t index = 0; index < buffers.size(); ++index) {
-    *buffers[index] = block.subspan(positions[index], buffers[index]->size());
+    Span& buffer = *buffers[index];
+    const auto known = shared_.find(buffer.data());
+    buffer = block.subspan(positions[index], buffer.size());
+    if (known != shared_.end() && known->second.moved.size() < buffer.size()) {
+      known->second.moved = buffer;
+    }
   }
+  shared_before_ = std::exchange(shared_, {});
   return room.device();
 }
 
@@ -86,6 +125,9 @@ Table copy_batches(const Schema& schema, std::span<const RecordBatch> batches,
     relocation.add(root);
   }
   const Place place = relocation.run(options);
+  if (on_host(place.kind) && !batches.empty() && !on_host(batches.front().device().kind)) {
+    validate(schema, roots);
+  }
   return Access::table(schema, std::move(roots), place);
 }
 

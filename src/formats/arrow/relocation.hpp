@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <unordered_map>
 #include <vector>
 
 #include "formats/arrow/tree.hpp"
@@ -7,44 +9,48 @@
 
 namespace headrace::columnar {
 
-/// The planner: gives buffers a place in one new allocation, and moves them there.
+/// The planner: gives buffers a place in one new allocation, and moves them there. A dictionary
+/// that one run has moved is not moved again by the next.
 class Relocation {
  public:
   Relocation() = default;
-  /// Buffers that lie in `mapping`, which shows all of `file`, are read from the file instead.
-  Relocation(File file, Span mapping) : file_(std::move(file)), mapping_(std::move(mapping)) {}
+  /// `origin` has an address for each byte of a source. With a `file`, buffers that lie there are
+  /// read from it instead.
+  Relocation(Span origin, std::optional<File> file)
+      : origin_(std::move(origin)), file_(std::move(file)) {}
+
+  using Stays = std::function<bool(const Span&)>;
 
   /// Adds the buffers of `root` and of everything under it, but for those that `stays` picks out.
   /// The nodes must stay where they are until `run`.
-  template <class Stays>
-  void add(Node& root, const Stays& stays) {
-    walk(root, Dictionaries::include, [&](Node& node) {
-      if (node.layout.has_boundaries() && node.length == 0) {
-        node.buffers[1] = zero_boundary().subspan(0, node.layout.width);
-      }
-      for (Span& buffer : node.buffers) {
-        if (buffer.size() == 0) {
-          buffer = {};
-        } else if (!stays(buffer)) {
-          buffers_.push_back(&buffer);
-        }
-      }
-    });
-  }
-  void add(Node& root) {
-    add(root, [](const Span&) { return false; });
-  }
+  void add(Node& root, const Stays& stays = {}) { add(root, stays, /*shared=*/false); }
+
+  /// The bytes that wait for a run, but for those in `origin`.
+  std::uint64_t waiting() const noexcept { return waiting_; }
 
   /// Moves what was added since the last run, and points the nodes at it. Returns where that is.
   Place run(const ArrowOptions& options);
 
  private:
+  /// A buffer of a dictionary.
+  struct Shared {
+    Span source;  ///< Keeps its address from being used for anything else.
+    Span moved;   ///< Empty until the run.
+  };
+  using SharedBuffers = std::unordered_map<const std::byte*, Shared>;
+
+  void add(Node& node, const Stays& stays, bool shared);
+  void add(Span& buffer, bool shared);
+
+  Span origin_;
   std::optional<File> file_;
-  Span mapping_;
   std::vector<Span*> buffers_;
+  std::uint64_t waiting_ = 0;
+  SharedBuffers shared_;
+  SharedBuffers shared_before_;  // Those of the last run.
 };
 
-/// Copies of batches, all in one new allocation.
+/// Copies of batches, all in one new allocation. What arrives on the host from a GPU is validated.
 Table copy_batches(const Schema& schema, std::span<const RecordBatch> batches,
                    const ArrowOptions& options);
 

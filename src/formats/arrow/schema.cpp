@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "base/failure.hpp"
 #include "formats/arrow/tree.hpp"
@@ -58,9 +59,16 @@ Field copy_field(const ArrowSchema* schema, int depth) {
   return field;
 }
 
+auto name_in(const Field& root) {
+  return [&root](std::size_t index) -> std::string_view { return root.children[index].name; };
+}
+
 }  // namespace
 
 Schema detail::ArrowAccess::schema(ArrowField root) {
+  root.by_name.resize(root.children.size());
+  std::iota(root.by_name.begin(), root.by_name.end(), 0);
+  std::ranges::sort(root.by_name, {}, name_in(root));
   return Schema(std::make_shared<const ArrowField>(std::move(root)));
 }
 
@@ -82,13 +90,12 @@ std::vector<std::string> Schema::column_names() const {
   return names;
 }
 
-std::size_t columnar::find_child(const Field& parent, std::string_view name) {
-  const std::vector<Field>& all = parent.children;
-  const auto count = std::ranges::count(all, name, &Field::name);
-  if (count > 1) base::fail("{} columns are named '{}'", count, name);
-  if (count == 1) {
-    return static_cast<std::size_t>(std::ranges::find(all, name, &Field::name) - all.begin());
-  }
+std::size_t columnar::find_column(const Schema& schema, std::string_view name) {
+  const Field& root = *Access::root(schema);
+  const auto found = std::ranges::equal_range(root.by_name, name, {}, name_in(root));
+  if (found.size() > 1) base::fail("{} columns are named '{}'", found.size(), name);
+  if (found.size() == 1) return found.front();
+  const std::vector<Field>& all = root.children;
   constexpr std::size_t most_listed = 20;
   std::vector<std::string_view> names;
   for (std::size_t index = 0; index < std::min(all.size(), most_listed); ++index) {

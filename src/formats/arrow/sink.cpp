@@ -3,6 +3,8 @@
 #include "base/failure.hpp"
 #include "formats/arrow/hollow.hpp"
 #include "formats/arrow/relocation.hpp"
+#include "formats/arrow/trim.hpp"
+#include "formats/arrow/validator.hpp"
 #include "formats/transfers.hpp"
 #include "headrace/arrow_ipc.hpp"
 #include "headrace/copy.hpp"
@@ -19,8 +21,9 @@ constexpr std::size_t large_buffer = 4 * KiB;
 constexpr std::uint64_t most_held = 256 * MiB;
 
 // Arrow's writer reads bitmaps, offsets and run ends to cut slices, and compares dictionaries. The
-// values it only passes on.
+// values it only passes on. Indices into a dictionary are not values, as they are validated.
 void find_opaque(Node& node, std::vector<Span*>& found) {
+  if (!node.dictionary.empty()) return;
   const Kind kind = node.layout.kind;
   if (kind == Kind::fixed || kind == Kind::binary || kind == Kind::binary_view) {
     for (std::size_t index = kind == Kind::fixed ? 1 : 2; index < node.buffers.size(); ++index) {
@@ -30,6 +33,12 @@ void find_opaque(Node& node, std::vector<Span*>& found) {
   for (std::size_t index = kind == Kind::run_end ? 1 : 0; index < node.children.size(); ++index) {
     find_opaque(node.children[index], found);
   }
+}
+
+void drop_dictionaries(columnar::Field& field) {
+  field.dictionary.clear();
+  field.metadata.clear();  // It may name an extension type, which needs its storage.
+  for (columnar::Field& child : field.children) drop_dictionaries(child);
 }
 
 }  // namespace
@@ -64,17 +73,22 @@ class detail::ArrowSinkState {
   }
   std::uint64_t size() const noexcept { return size_; }
 
-  RecordBatch stand_in(const RecordBatch& batch) {
-    if (batch.device().kind == MemoryKind::pageable) return batch;
+  /// Without `with_values`, addresses stand in for the large ones.
+  RecordBatch for_writer(const RecordBatch& batch, bool with_values) {
+    if (batch.device().kind == MemoryKind::pageable) {
+      validator_.check(batch.schema(), columnar::Access::root(batch));
+      return batch;
+    }
     Node root = columnar::Access::root(batch);
+    if (columnar::on_host(batch.device().kind)) columnar::trim(root);
     std::vector<Span*> opaque;
-    find_opaque(root, opaque);
+    if (!with_values) find_opaque(root, opaque);
     const Span hollow = hollow_out(opaque);
-    columnar::Relocation download;
-    download.add(root, [&](const Span& buffer) {
+    download_.add(root, [&](const Span& buffer) {
       return columnar::position_in(hollow, buffer.data()).has_value();
     });
-    download.run({});
+    download_.run({});
+    validator_.check(batch.schema(), root);
     return columnar::Access::batch(batch.schema(), std::move(root), {});
   }
 
@@ -141,6 +155,8 @@ class detail::ArrowSinkState {
 
   Drain drain_;
   bool in_parts_ = false;
+  columnar::Relocation download_;
+  columnar::Validator validator_{columnar::Validator::Reach::used};
   std::vector<Span> hollows_;
   std::map<std::uint64_t, Span, std::greater<>> real_;  // By the address that stands in for it.
   std::vector<Span> pieces_;
@@ -153,7 +169,10 @@ class detail::ArrowSinkState {
 namespace arrow_ipc {
 
 RecordBatch Sink::stand_in(const RecordBatch& batch) const {
-  return state_->open().stand_in(batch);
+  return state_->open().for_writer(batch, /*with_values=*/false);
+}
+RecordBatch Sink::download(const RecordBatch& batch) const {
+  return state_->open().for_writer(batch, /*with_values=*/true);
 }
 void Sink::write(const Span& bytes) const { state_->open().write(bytes); }
 std::uint64_t Sink::size() const { return state_->open().size(); }
@@ -172,6 +191,15 @@ std::uint64_t write_ipc(const Location& location, const Encode& encode) {
   const std::uint64_t size = detail::ArrowSinkState::run(encode, drain, /*in_parts=*/true);
   formats::end_save(location, file, size);
   return size;
+}
+
+RecordBatch without_dictionaries(const RecordBatch& batch) {
+  using columnar::Access;
+  columnar::Field fields = *Access::root(batch.schema());
+  drop_dictionaries(fields);
+  Node root = Access::root(batch);
+  columnar::walk(root, columnar::Dictionaries::skip, [](Node& node) { node.dictionary.clear(); });
+  return Access::batch(Access::schema(std::move(fields)), std::move(root), batch.device());
 }
 
 Buffer serialize_record_batch(const Encode& encode, const ArrowOptions& options) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "base/failure.hpp"
 #include "formats/arrow/layout.hpp"
 #include "headrace/record_batch.hpp"
 
@@ -21,6 +22,8 @@ struct ArrowField {
   columnar::Layout layout;
   std::vector<ArrowField> children;
   std::vector<ArrowField> dictionary;  ///< One or none.
+  /// The indices of the children, in the order of their names. Only a schema's root has them.
+  std::vector<std::size_t> by_name;
 };
 
 struct ArrowNode {
@@ -64,8 +67,16 @@ using Access = detail::ArrowAccess;
 using Field = detail::ArrowField;
 using Node = detail::ArrowNode;
 
-/// Throws InvalidArgument unless exactly one child has the name.
-std::size_t find_child(const Field& parent, std::string_view name);
+/// Throws InvalidArgument unless exactly one column has the name.
+std::size_t find_column(const Schema& schema, std::string_view name);
+
+/// Throws InvalidArgument about an array of this field.
+template <class... Args>
+[[noreturn]] void refuse(const Field& field, fmt::format_string<const Args&...> pattern,
+                         const Args&... arguments) {
+  base::fail("the Arrow array '{}' of type '{}' {}", field.name, field.format,
+             base::format(pattern, arguments...));
+}
 
 enum class Dictionaries : std::uint8_t { skip, include };
 

@@ -1,8 +1,7 @@
 #include "formats/arrow/trim.hpp"
 
-#include <bit>
-
 #include "base/failure.hpp"
+#include "formats/arrow/bitmap.hpp"
 
 namespace headrace::columnar {
 namespace {
@@ -20,17 +19,6 @@ Span cut_bitmap(const Span& bitmap, std::size_t first, std::size_t count) {
     shifted.data()[index] = from.data()[index] >> shift | next << (8 - shift);
   }
   return shifted;
-}
-
-std::int64_t count_nulls(const Span& bitmap, std::int64_t rows) {
-  std::int64_t nulls = rows;
-  for (std::int64_t row = 0; row < rows; row += 64) {
-    const auto bits = static_cast<std::size_t>(std::min<std::int64_t>(rows - row, 64));
-    std::uint64_t word = 0;
-    std::memcpy(&word, bitmap.data() + row / 8, (bits + 7) / 8);
-    nulls -= std::popcount(word << (64 - bits));
-  }
-  return nulls;
 }
 
 template <class Offset>
@@ -89,7 +77,7 @@ void keep_rows(Node& node, std::int64_t first, std::int64_t count) {
     buffer = *bits == 1 ? cut_bitmap(buffer, start, rows)
                         : buffer.subspan(start * (*bits / 8), (rows + ends) * (*bits / 8));
   }
-  if (node.null_count == Node::uncounted) node.null_count = count_nulls(node.buffers[0], count);
+  if (node.null_count == Node::uncounted) node.null_count = count_nulls(node.buffers[0], 0, count);
 
   if (layout.has_boundaries()) {
     if (count == 0) node.buffers[1] = zero_boundary();
