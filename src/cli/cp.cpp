@@ -91,7 +91,8 @@ class Bar {
 /// Reads ahead into a ring of buffers, and writes them in ascending order, as object stores need.
 class Pipeline {
  public:
-  Pipeline(File from, File to) : from_(std::move(from)), to_(std::move(to)), size_(from_.size()) {}
+  Pipeline(File from, File to, std::uint64_t size)
+      : from_(std::move(from)), to_(std::move(to)), size_(size) {}
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
   ~Pipeline() {
@@ -218,14 +219,17 @@ ExitCode run(const CpOptions& options) {
   std::optional<InterruptScope> interruptible(std::in_place, DeferSignals::check);
   progress.show("opening " + source.name());
   const File from = source.open();
+  const FileStamp stamp = from.stamp();
   // Knowing the size, an upload can use equal parts however large it is.
   const File to = File::open(destination.named()->name,
                              {.mode = options.no_clobber ? Mode::create : Mode::write,
                               .atomic = true,
-                              .remote = {.size = from.size()}});
+                              .remote = {.size = stamp.size}});
   try {
-    Pipeline(source.is_local() ? from : readable_in_chunks(from, destination, progress), to)
+    Pipeline(source.is_local() ? from : readable_in_chunks(from, destination, progress), to,
+             stamp.size)
         .run(progress);
+    from.require_unchanged(stamp);
     progress.show("finishing " + destination.name());
     DeferSignals::check();
     to.close();

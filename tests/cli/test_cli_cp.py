@@ -122,11 +122,37 @@ def test_a_failure_leaves_the_destination_as_it_was(server, cli, tmp_path):
     assert (server.get("bucket/file"), server.uploads()) == (None, 0)
 
 
+@pytest.mark.parametrize("grows", [False, True])
+def test_a_source_that_changes_is_not_published(server, cli, tmp_path, grows):
+    (tmp_path / "from").write_bytes(DATA)
+    os.utime(tmp_path / "from", (0, 0))
+    server.fault("hold", target="partNumber=1")
+    with cli.start("cp", tmp_path / "from", "s3://bucket/file", env=as_s3(server)) as process:
+        assert eventually(lambda: any(each.faults for each in server.requests()), 30)
+        with (tmp_path / "from").open("ab" if grows else "r+b") as file:
+            file.write(b"new")
+        server.release()
+        assert "changed while it was being read" in process.communicate(timeout=60)[1]
+    assert process.returncode == 1
+    assert (server.get("bucket/file"), server.uploads()) == (None, 0)
+
+
+def test_every_subcommand_takes_the_spellings_of_a_location(server, cli, tmp_path):
+    server.put("bucket/a b", b"contents")
+    env = as_s3(server) | {"HOME": str(tmp_path)}
+    cli.run("cp", "s3a://bucket/a b", "~", env=env)
+    cli.run("cp", (tmp_path / "a b").as_uri(), "~/copy", env=env)
+    assert (tmp_path / "copy").read_bytes() == b"contents"
+    assert str(tmp_path / "a b") in cli.run("page-cache", "status", "~", env=env).stdout
+    assert str(tmp_path / "a b") in cli.run("doctor", (tmp_path / "a b").as_uri()).stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "named"),
     [
         (["absent"], 2, "DST"),
         (["absent", "to"], 1, "absent"),
+        (["absent", "s3:/bucket/key"], 1, "s3://bucket/key"),
         ([".", "to"], 1, "directory"),
         (["..", "."], 2, "name"),
         (["/proc/version", "to"], 1, "no size"),
