@@ -1,57 +1,17 @@
 #include "headrace/safetensors.hpp"
 
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <atomic>
-#include <csignal>
 #include <filesystem>
-#include <set>
 
+#include "formats/checkpoints.hpp"
 #include "formats/safetensors/blocks.hpp"
 #include "formats/safetensors/json.hpp"
 #include "formats/transfers.hpp"
 #include "headrace/interrupt.hpp"
-#include "support/testing.hpp"
 
 // What only C++ can see or do. The format itself is tested from Python, beside its reference.
 namespace headrace::test {
 namespace {
-
-namespace st = safetensors;
-
-constexpr std::int64_t kRows = 6;
-constexpr std::int64_t kRowBytes = 512;
-constexpr std::size_t kTensorBytes = kRows * kRowBytes;
-
-Bytes bytes_of(const Buffer& buffer) {
-  if (buffer.device().kind != MemoryKind::pageable) return download(buffer.data(), buffer.nbytes());
-  return {buffer.data(), buffer.data() + buffer.nbytes()};
-}
-
-/// Three tensors, whose bytes all tell the version.
-std::vector<st::Tensor> model(std::uint64_t version, const Place& place = {}) {
-  std::vector<st::Tensor> tensors;
-  for (const char* name : {"a", "b", "c"}) {
-    const Buffer buffer = Buffer::empty({kRows, kRowBytes / 2}, {DType::parse("bfloat16"), place});
-    const Bytes content = random_bytes(kTensorBytes, 10 * version + tensors.size());
-    copy(buffer, Span(content));
-    tensors.push_back({name, buffer});
-  }
-  return tensors;
-}
-
-bool is_version(const std::vector<st::Tensor>& tensors, std::uint64_t version) {
-  return std::ranges::equal(tensors, model(version), [](const auto& one, const auto& other) {
-    return one.name == other.name && bytes_of(one.buffer) == bytes_of(other.buffer);
-  });
-}
-
-class Checkpoints : public testing::Test {
- protected:
-  const Folder folder;
-  const std::string path = folder.path("model.safetensors");
-};
 
 using CheckpointsInMemory = WithEveryKind<Checkpoints>;
 INSTANTIATE_FOR_EVERY_KIND(CheckpointsInMemory);
@@ -194,9 +154,9 @@ TEST_F(Checkpoints, AreNotReadAheadWhereTheAllocatorHasNoRoom) {
   st::save(model(1), path);
   Single allocator;
   st::Iterator iterator = st::iterate(path, {.allocator = &allocator});
-  EXPECT_BYTES(bytes_of(iterator.next().value().buffer), random_bytes(kTensorBytes, 10));
+  EXPECT_BYTES(tensor_bytes(iterator.next().value().buffer), random_bytes(kTensorBytes, 10));
   const st::Tensor kept = iterator.next().value();
-  EXPECT_BYTES(bytes_of(kept.buffer), random_bytes(kTensorBytes, 11));
+  EXPECT_BYTES(tensor_bytes(kept.buffer), random_bytes(kTensorBytes, 11));
   EXPECT_THROW(iterator.next(), std::bad_alloc);
 }
 
@@ -230,85 +190,6 @@ TEST(Blocks, AreSharedOnlyToStopRoundingFromAddingUp) {
   };
   EXPECT_EQ(allocations(16), 16U);
   EXPECT_LE(allocations(40), 16U);
-}
-
-/// An old checkpoint and the save that replaces it, each in shards of this size or in one file.
-using Layouts = std::tuple<std::optional<std::uint64_t>, std::optional<std::uint64_t>>;
-
-class Replacing : public Checkpoints, public testing::WithParamInterface<Layouts> {
- protected:
-  void start_again() const {
-    for (const std::string& name : folder.names()) std::filesystem::remove(folder.path(name));
-    st::save(model(1), folder.path(), {.shard_bytes = std::get<0>(GetParam())});
-  }
-
-  /// Returns whether the save got as far as call `number` on the folder.
-  bool save_until(int number, const IoHook::Function& strike) const {
-    const auto calls = std::make_shared<std::atomic<int>>(0);
-    const IoHook hook(folder.path(), [=](IoCall& call) {
-      if ((*calls)++ == number) strike(call);
-    });
-    st::save(model(2), folder.path(), {.shard_bytes = std::get<1>(GetParam())});
-    return *calls > number;
-  }
-
-  std::uint64_t version() const {
-    const std::vector<st::Tensor> loaded = st::load(folder.path());
-    return is_version(loaded, 1) ? 1 : is_version(loaded, 2) ? 2 : 0;
-  }
-
-  std::size_t stray_files() const {
-    const std::size_t index = std::filesystem::exists(path + ".index.json") ? 1 : 0;
-    return folder.names().size() - index - st::info(folder.path()).files.size();
-  }
-};
-
-auto layouts() { return testing::Values(std::nullopt, std::optional(2 * kTensorBytes)); }
-
-INSTANTIATE_TEST_SUITE_P(, Replacing, testing::Combine(layouts(), layouts()));
-
-TEST_P(Replacing, AKillAtAnyCallLeavesTheOldOrTheNew) {
-  NEEDS_THREADS_AFTER_FORK();
-  std::set<std::uint64_t> seen;
-  for (int number = 0;; ++number) {
-    start_again();
-    const pid_t child = fork();
-    if (child == 0) {
-      alarm(kChildSeconds);
-      save_until(number, [](IoCall&) { raise(SIGKILL); });
-      _exit(0);
-    }
-    int status = 0;
-    ASSERT_EQ(waitpid(child, &status, 0), child);
-    if (status == 0) break;
-    ASSERT_EQ(WTERMSIG(status), SIGKILL);
-    seen.insert(version());
-    st::save(model(3), folder.path(), {.shard_bytes = kTensorBytes});
-    EXPECT_EQ(stray_files(), 0U) << "after a kill at call " << number;
-  }
-  EXPECT_EQ(seen, (std::set<std::uint64_t>{1, 2}));
-  EXPECT_EQ(version(), 2U);
-  EXPECT_EQ(stray_files(), 0U);
-}
-
-TEST_P(Replacing, AFailureAtAnyCallLeavesTheOldOrTheNew) {
-  int clean_failures = 0;
-  for (int number = 0;; ++number) {
-    start_again();
-    try {
-      const bool struck = save_until(number, [](IoCall& call) { call.error = ENOSPC; });
-      ASSERT_EQ(version(), 2U) << "call " << number;
-      if (!struck) break;
-    } catch (const IoError& error) {
-      EXPECT_EQ(error.code(), ENOSPC);
-      ASSERT_NE(version(), 0U) << "call " << number;
-      if (version() == 1) {
-        EXPECT_EQ(stray_files(), 0U) << "call " << number;
-        ++clean_failures;
-      }
-    }
-  }
-  EXPECT_GT(clean_failures, 2);
 }
 
 }  // namespace

@@ -63,17 +63,59 @@ def test_shards_and_their_index(tmp_path):
     assert same(hr.safetensors.load(folder), MODEL)
 
 
-def test_replacing_takes_fresh_names_and_removes_only_the_old_checkpoint(tmp_path):
+def test_replacing_takes_the_conventional_names_and_removes_only_the_old_checkpoint(tmp_path):
     write_shards(tmp_path, MODEL)
     others = {"config.json", "adapter.safetensors", "model.fp16-00001-of-00001.safetensors"}
-    old = set(os.listdir(tmp_path))
     for name in others:
         (tmp_path / name).touch()
-    hr.safetensors.save(model(1), tmp_path / INDEX, shard_bytes=1)
-    shards = {os.path.basename(file) for file in hr.safetensors.info(tmp_path).files}
-    assert not shards & old
-    assert set(os.listdir(tmp_path)) == {*others, *shards, INDEX}
+    for seed, shard_bytes, count in [(1, 1, 5), (2, 400, 3), (3, 400, 3)]:
+        hr.safetensors.save(model(seed), tmp_path / INDEX, shard_bytes=shard_bytes)
+        shards = [f"model-{n + 1:05}-of-{count:05}.safetensors" for n in range(count)]
+        assert set(os.listdir(tmp_path)) == {*others, *shards, INDEX}
+        assert same(hr.safetensors.load(tmp_path), model(seed))
+
+
+@pytest.mark.parametrize(
+    "old",
+    [
+        "model-00001-of-00001-9f2c41d07be5.safetensors",
+        "model.safetensors-00001-of-00001.safetensors",
+        "pytorch_model_00001-of-00001.safetensors",
+        "weights.safetensors",
+    ],
+)
+def test_the_old_indexs_shards_go_whatever_they_are_called(tmp_path, old):
+    write(tmp_path / old, MODEL)
+    (tmp_path / INDEX).write_text(json.dumps({"weight_map": dict.fromkeys(MODEL, old)}))
+    assert same(hr.safetensors.load(tmp_path), MODEL)
+    hr.safetensors.save(model(1), tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["model-00001-of-00001.safetensors", INDEX]
+
+
+def test_a_save_that_the_configuration_would_hide_is_refused(tmp_path):
+    own = write(tmp_path / "own.safetensors", MODEL)
+    (tmp_path / "config.json").write_text(json.dumps({"transformers_weights": own.name}))
+    with pytest.raises(ValueError, match=r"config\.json names 'own\.safetensors'"):
+        hr.safetensors.save(model(1), tmp_path)
+    hr.safetensors.save(model(1), own)
     assert same(hr.safetensors.load(tmp_path), model(1))
+
+
+def test_shards_keep_the_permissions_of_those_that_they_replace(tmp_path):
+    hr.safetensors.save(MODEL, tmp_path, shard_bytes=400)
+    for file in tmp_path.iterdir():
+        file.chmod(0o600)
+    hr.safetensors.save(model(1), tmp_path, shard_bytes=400)
+    assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
+
+
+def test_a_save_stays_in_its_folder_when_the_working_directory_changes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "other").mkdir()
+    hr.safetensors.save(
+        MODEL, "model", shard_bytes=400, progress=lambda *_: os.chdir(tmp_path / "other")
+    )
+    assert same(hr.safetensors.load(tmp_path / "model"), MODEL)
 
 
 @pytest.mark.parametrize("kept", ["best.safetensors.index.json", f"{INDEX}.old"])
@@ -123,6 +165,8 @@ def test_an_old_index_may_list_the_single_files_name(tmp_path, target):
     (tmp_path / INDEX).write_text(json.dumps({"weight_map": weight_map}))
     hr.safetensors.save({"a": np.zeros(1)}, tmp_path)
     assert same(hr.safetensors.load(tmp_path), {"a": np.zeros(1)})
+    # It is not called like a shard, and holds what the new checkpoint lacks.
+    assert (tmp_path / "extra.safetensors").exists()
 
 
 @pytest.mark.parametrize("old", [None, "weights.safetensors"])
@@ -138,12 +182,11 @@ def test_a_killed_save_adds_nothing_to_a_folder(python, tmp_path, old):
         sys.exit("the save went on")
     """
     python(code, tmp_path)
-    assert len(list(tmp_path.glob("model-00001-*"))) == 1
+    assert [file.name for file in tmp_path.glob("[!.]*")] == ([old] if old else [])
     if old:
         assert same(hr.safetensors.load(tmp_path), MODEL)
-    else:
-        with pytest.raises(ValueError, match="incomplete"):
-            hr.safetensors.load(tmp_path)
+    hr.safetensors.save(MODEL, tmp_path)
+    assert not list(tmp_path.glob(".*"))
 
 
 def test_an_interrupted_save_leaves_the_folder_as_it_was(tmp_path):

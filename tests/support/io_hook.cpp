@@ -51,6 +51,11 @@ Entries& entries() {
   return *all;
 }
 
+Entries current_entries() {
+  const std::scoped_lock lock(mutex);
+  return entries();
+}
+
 /// Shows `call` to the hooks of its file. False, with `errno` set, if it is to fail.
 bool allowed(int fd, IoCall& call) {
   struct stat status = {};
@@ -58,10 +63,7 @@ bool allowed(int fd, IoCall& call) {
   call.direct = (fcntl(fd, F_GETFL) & O_DIRECT) != 0;
   call.folder = S_ISDIR(status.st_mode);
   call.unnamed = status.st_nlink == 0;
-  std::unique_lock lock(mutex);
-  const Entries snapshot = entries();
-  lock.unlock();
-  for (const auto& entry : snapshot) {
+  for (const auto& entry : current_entries()) {
     if (entry->covers(fd, status)) entry->function(call);
   }
   if (call.error != 0) errno = call.error;
@@ -71,6 +73,16 @@ bool allowed(int fd, IoCall& call) {
 bool allowed(int fd, Io kind, off_t offset = 0, off_t size = 0) {
   IoCall call{kind, static_cast<std::uint64_t>(offset), static_cast<std::uint64_t>(size)};
   return allowed(fd, call);
+}
+
+bool allowed(const char* path, Io kind) {
+  if (!any_hooks.load(std::memory_order_relaxed)) return true;
+  IoCall call{kind};
+  for (const auto& entry : current_entries()) {
+    if (std::string_view(path).starts_with(entry->path + "/")) entry->function(call);
+  }
+  if (call.error != 0) errno = call.error;
+  return call.error == 0;
 }
 
 /// The sanitizer's definition if there is one, so that it still checks the call; else libc's.
@@ -129,6 +141,12 @@ int fsync(int fd) __asm__("fsync");
 int fdatasync(int fd) __asm__("fdatasync");
 int fallocate(int fd, int mode, off_t offset, off_t size) __asm__("fallocate");
 int ftruncate(int fd, off_t size) __asm__("ftruncate");
+int close(int fd) __asm__("close");
+int flock(int fd, int operation) __asm__("flock");
+int link(const char* from, const char* to) __asm__("link");
+int rename(const char* from, const char* to) __asm__("rename");
+int unlink(const char* path) __asm__("unlink");
+int rmdir(const char* path) __asm__("rmdir");
 
 int open(const char* path, int flags, ...) {
   std::va_list arguments;
@@ -186,6 +204,41 @@ int fallocate(int fd, int mode, off_t offset, off_t size) {
 int ftruncate(int fd, off_t size) {
   static auto* const real = next<decltype(ftruncate)>("ftruncate");
   return allowed(fd, Io::truncate, size) ? real(fd, size) : -1;
+}
+
+int close(int fd) {
+  static auto* const real = next<decltype(close)>("close");
+  IoCall call{Io::close};
+  allowed(fd, call);
+  const int result = real(fd);
+  if (call.error == 0) return result;
+  errno = call.error;
+  return -1;
+}
+
+int flock(int fd, int operation) {
+  static auto* const real = next<decltype(flock)>("flock");
+  return allowed(fd, Io::lock) ? real(fd, operation) : -1;
+}
+
+int link(const char* from, const char* to) {
+  static auto* const real = next<decltype(link)>("link");
+  return allowed(to, Io::link) ? real(from, to) : -1;
+}
+
+int rename(const char* from, const char* to) {
+  static auto* const real = next<decltype(rename)>("rename");
+  return allowed(to, Io::rename) ? real(from, to) : -1;
+}
+
+int unlink(const char* path) {
+  static auto* const real = next<decltype(unlink)>("unlink");
+  return allowed(path, Io::unlink) ? real(path) : -1;
+}
+
+int rmdir(const char* path) {
+  static auto* const real = next<decltype(rmdir)>("rmdir");
+  return allowed(path, Io::remove_folder) ? real(path) : -1;
 }
 
 }  // namespace interposed

@@ -10,7 +10,21 @@
 
 namespace headrace::test {
 
-enum class Io : std::uint8_t { open, read, write, sync, allocate, truncate };
+enum class Io : std::uint8_t {
+  open,
+  read,
+  write,
+  sync,
+  allocate,
+  truncate,
+  close,  ///< The descriptor is closed even if the call fails.
+  lock,
+  // These are seen by a hook on a folder, for the absolute paths in it.
+  link,
+  rename,
+  unlink,
+  remove_folder,
+};
 
 struct IoCall {
   Io kind = Io::open;

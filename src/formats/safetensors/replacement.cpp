@@ -5,6 +5,7 @@
 
 #include "base/failure.hpp"
 #include "base/logging.hpp"
+#include "formats/safetensors/config.hpp"
 #include "formats/safetensors/folder.hpp"
 #include "formats/safetensors/shard_name.hpp"
 #include "headrace/interrupt.hpp"
@@ -36,6 +37,23 @@ void remove_single_object(const Location& object) {
     base::fail_io(error.code(), "finish the save, whose checkpoint is hidden by", object.name(),
                   error.what());
   }
+}
+
+/// Loads of a folder follow its configuration, and would go on finding the old weights.
+void refuse_other_configured_weights(const Location& folder) {
+  std::optional<std::string> named;
+  try {
+    named = configured_weights(read_json(folder.child(config_file).open()));
+    if (!named || *named == usual_file || *named == usual_index) return;
+    folder.child(*named).open();
+  } catch (const Error& error) {
+    base::log(LogLevel::debug, "{}", error.what());
+    return;  // There is no such file, or loads raise as well.
+  }
+  base::fail(
+      "cannot save '{}': its {} names '{}' as transformers_weights, which loads would still take; "
+      "save to that name, or remove the key",
+      folder.name(), config_file, *named);
 }
 
 /// A server has no links and no locks, so the shards get names that no other save can have.
@@ -103,8 +121,9 @@ std::optional<WeightMap> listed_by(const Location& index) {
 void replace_checkpoint(const Location& location, const NewCheckpoint& checkpoint) {
   // It would stand for the working directory, whose checkpoint a forgotten variable must not cost.
   if (location.name().empty()) base::fail_io(ENOENT, "open", location.name());
-  const Location index =
-      location.name().ends_with(index_suffix) ? location : location.child(usual_index);
+  const bool names_index = location.name().ends_with(index_suffix);
+  if (!names_index) refuse_other_configured_weights(location);
+  const Location index = names_index ? location : location.child(usual_index);
   std::string stem = std::filesystem::path(index.name()).filename();
   stem.resize(stem.size() - index_suffix.size());
   (index.is_local() ? replace_in_folder : replace_on_server)(index, stem, checkpoint);
