@@ -1,5 +1,6 @@
 """Finding and removing the keys of a Zarr store, in a folder or on a server. The calls block."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ MISSING = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 
 _UNPUBLISHED = ".headrace-????????????????.tmp"
 _DELETIONS_AT_ONCE = 32
+_MOST_FOLDERS_REMEMBERED = 1 << 16
+_CANNOT_BE_SYNCED = (errno.EACCES, errno.EINVAL, errno.ENOTSUP, errno.EROFS)
 
 
 def checked_key(key: str) -> str:
@@ -32,12 +35,40 @@ def checked_folder(prefix: str) -> str:
     return checked_key(prefix.removesuffix("/")) + "/" if prefix else ""
 
 
+def _sync_folder(folder: Path) -> None:
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_BE_SYNCED:
+            raise OSError(error.errno, error.strerror, str(folder)) from None
+
+
 class LocalKeys:
     def __init__(self, root: _core.Location) -> None:
         self._root = Path(root.name)
+        self._durable: set[Path] = set()  # Folders whose names, and whose parents', are stored.
 
     def prepare(self, key: str) -> None:
-        (self._root / key).parent.mkdir(parents=True, exist_ok=True)
+        """Makes the key's folders durably. One that is there may be another writer's, unsynced."""
+        folder = (self._root / key).parent
+        if not folder.is_dir():
+            # Those that someone has removed have to be synced again.
+            self._durable.difference_update(
+                [f for f in (folder, *folder.parents) if not f.is_dir()]
+            )
+            folder.mkdir(parents=True, exist_ok=True)
+        synced = []
+        while folder not in self._durable and not os.path.ismount(folder):
+            _sync_folder(folder.parent)
+            synced.append(folder)
+            folder = folder.parent
+        if len(self._durable) > _MOST_FOLDERS_REMEMBERED:
+            self._durable.clear()
+        self._durable.update(synced)
 
     def exists(self, key: str) -> bool:
         return (self._root / key).is_file()

@@ -3,8 +3,8 @@
 # The store has a method named `list`, which would hide the type from annotations.
 import builtins
 from asyncio import Semaphore, gather, to_thread
-from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path as LocalPath
 from typing import Any
@@ -53,6 +53,14 @@ def _start_reading(
         batch.read(file, array, start)
         buffers.append(kind.from_array_like(array))
     return buffers, batch.submit()
+
+
+@contextmanager
+def _unchanged(file: _core.File) -> Iterator[None]:
+    """Raises at its end if another writer has changed the value in place meanwhile."""
+    stamp = _core.stamp_of(file)
+    yield
+    _core.require_unchanged(file, stamp)
 
 
 def _contiguous(value: Buffer) -> Any:
@@ -127,7 +135,7 @@ class Store(abc.Store):
         """`get` without an event loop."""
         if (file := self._find(key)) is None:
             return None
-        with file:
+        with file, _unchanged(file):
             buffers, future = _start_reading(file, [byte_range], prototype)
             future.result()
         return buffers[0]
@@ -252,7 +260,7 @@ class Store(abc.Store):
     ) -> Sequence[Buffer | None]:
         if (file := await to_thread(self._find, key)) is None:
             return [None] * len(requests)
-        with file:
+        with file, _unchanged(file):
             buffers, future = _start_reading(file, requests, prototype)
             await future
         return buffers

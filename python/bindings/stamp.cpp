@@ -1,0 +1,20 @@
+#include "headrace/file.hpp"
+#include "interpreter.hpp"
+#include "module.hpp"
+
+namespace headrace::python {
+
+void bind_stamp(nb::module_& module) {
+  const nb::class_<FileStamp> stamp(module, "FileStamp", "A file's size and modification time.");
+  module.def(
+      "stamp_of", [](const File& file) { return blocking([&] { return file.stamp(); }); },
+      "file"_a);
+  module.def(
+      "require_unchanged",
+      [](const File& file, const FileStamp& since) {
+        blocking([&] { file.require_unchanged(since); });
+      },
+      "file"_a, "since"_a);
+}
+
+}  // namespace headrace::python
