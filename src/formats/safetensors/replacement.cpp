@@ -44,6 +44,7 @@ void refuse_other_configured_weights(const Location& folder) {
   std::optional<std::string> named;
   try {
     named = configured_weights(read_json(folder.child(config_file).open()));
+    const std::string usual_file = std::string(transformers_stem).append(file_suffix);
     if (!named || *named == usual_file || *named == usual_index) return;
     folder.child(*named).open();
   } catch (const Error& error) {
