@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <stdexcept>
+
 namespace headrace::python {
 namespace {
 
@@ -45,6 +47,12 @@ const TorchCalls& torch_calls() noexcept {
   return calls;
 }
 
+const TorchCalls& complete_torch_calls() {
+  const TorchCalls& calls = torch_calls();
+  if (!calls.complete) throw std::logic_error("this torch's library lacks a function");
+  return calls;
+}
+
 }  // namespace
 
 bool TensorHandle::is_complete() noexcept { return torch_calls().complete; }
@@ -69,16 +77,18 @@ std::uintptr_t TensorHandle::address() const noexcept {
 
 std::int64_t TensorHandle::storage_offset() const noexcept {
   std::int64_t offset = 0;
-  torch_calls().storage_offset(&implementation_, &offset);
+  if (const auto ask = torch_calls().storage_offset) ask(&implementation_, &offset);
   return offset;
 }
 
 bool TensorHandle::is_negated_or_conjugate() const {
-  return torch_calls().is_neg(&implementation_) || torch_calls().is_conj(&implementation_);
+  const TorchCalls& calls = complete_torch_calls();
+  return calls.is_neg(&implementation_) || calls.is_conj(&implementation_);
 }
 
 void TensorHandle::raise_version() const {
-  if (!torch_calls().is_inference(&implementation_)) torch_calls().bump_version(&implementation_);
+  const TorchCalls& calls = complete_torch_calls();
+  if (!calls.is_inference(&implementation_)) calls.bump_version(&implementation_);
 }
 
 }  // namespace headrace::python
