@@ -1,5 +1,6 @@
 """Finds the dictionaries in pyarrow's types and arrays."""
 
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -17,12 +18,15 @@ def has_dictionary(type: Any) -> bool:
 class SameDictionaries:
     """Makes a dictionary that lies in the very memory of the last batch's the same object too.
 
-    Arrow's writer otherwise compares all its values again for each batch.
+    Arrow's writer otherwise compares all its values again for each batch. If the batches are
+    `fleeting`, their source may fill that memory anew, so the writer gets a copy to keep.
     """
 
-    def __init__(self, schema: Any) -> None:
+    def __init__(self, schema: Any, fleeting: bool = False) -> None:
+        self._fleeting = fleeting
         self._columns = [at for at, field in enumerate(schema) if has_dictionary(field.type)]
-        self._last: dict[tuple[int, ...], Any] = {}
+        # By the place in the schema: the last dictionary, and what the writer got for it.
+        self._last: dict[tuple[int, ...], tuple[Any, Any]] = {}
 
     def apply(self, batch: Any) -> Any:
         """A batch with the same buffers."""
@@ -40,13 +44,9 @@ class SameDictionaries:
         if isinstance(type, pa.BaseExtensionType):
             return pa.ExtensionArray.from_storage(type, self._rebuilt(array.storage, path))
         if pa.types.is_dictionary(type):
-            values, last = array.dictionary, self._last.get(path)
-            if last is None or not _same_memory(values, last):
-                self._last[path] = values
-                return array
-            buffers = array.indices.buffers()
+            buffers, values = array.indices.buffers(), self._dictionary_for(array, path)
             return pa.DictionaryArray.from_buffers(
-                type, len(array), buffers, last, array.null_count, array.offset
+                type, len(array), buffers, values, array.null_count, array.offset
             )
         if (children := _children(array)) is None:
             return array
@@ -55,6 +55,24 @@ class SameDictionaries:
         return pa.Array.from_buffers(
             type, len(array), buffers, array.null_count, array.offset, children
         )
+
+    def _dictionary_for(self, array: Any, path: tuple[int, ...]) -> Any:
+        values = array.dictionary
+        last, given = self._last.get(path, (None, None))
+        unmoved = last is not None and _same_memory(values, last)
+        if not unmoved or (self._fleeting and not _decodes_alike(array, given)):
+            given = pa.concat_arrays([values]) if self._fleeting else values
+            self._last[path] = values, given
+        return given
+
+
+def _decodes_alike(array: Any, values: Any) -> bool:
+    """Whether the array's indices find the same in `values` as in its own dictionary."""
+    own = array.dictionary
+    if len(array) < len(own):
+        with suppress(pa.ArrowNotImplementedError):
+            own, values = own.take(array.indices), values.take(array.indices)
+    return bool(own.equals(values))
 
 
 def _children(array: Any) -> list[Any] | None:

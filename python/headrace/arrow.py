@@ -32,8 +32,8 @@ def read_ipc(
 ) -> Table:
     """Read an IPC file, an IPC stream or a Feather v2 file, or only the named columns of it.
 
-    Raises ValueError if it is none of those, is damaged or lacks a column, and OSError if it changes
-    meanwhile. Further keywords are those of `headrace.open`.
+    Raises ValueError if it is none of those, is damaged or lacks a column, and OSError if it
+    changes meanwhile. Further keywords are those of `headrace.open`.
     """
     if columns is not None:
         names = columns if isinstance(columns, str) else list(columns)
@@ -71,7 +71,7 @@ def write_ipc(
     def encode(sink: _core.ArrowSink) -> None:
         output = _Output(lambda piece: sink.write(bytes(piece) if fleeting else piece))
         writer = new_writer(output, schema, options=settings)
-        dictionaries = SameDictionaries(schema)
+        dictionaries = SameDictionaries(schema, fleeting)
 
         def to_host(batch: RecordBatch) -> RecordBatch:
             if fleeting and batch.device != "cpu":

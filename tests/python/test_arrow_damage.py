@@ -1,6 +1,5 @@
 """Damaged Arrow files, and files that change while they are read."""
 
-import contextlib
 import errno
 import os
 import random
@@ -157,7 +156,8 @@ def test_a_message_is_validated_too(device):
 def test_null_rows_may_hold_anything(put, device):
     indices = pa.array([2, 1 << 20, 1], "int32", mask=np.array([False, True, False]))
     expected = pa.table({"w": pa.DictionaryArray.from_arrays(indices, WORDS)})
-    assert ints(1 << 20) in (data := encode(expected))
+    data = encode(expected)
+    assert ints(1 << 20) in data
     assert_same(read_ipc(put(data), device), expected)
 
 
@@ -198,6 +198,20 @@ def small_files():
     yield [pa.record_batch({"w": indexed(pa.array(list("abcde")[:n]))}) for n in (3, 4, 5)]
 
 
+def complaint_about(table):
+    try:
+        table.validate(full=True)
+    except UnicodeDecodeError:
+        return "a name is not utf8"
+    except pa.ArrowInvalid as error:
+        return str(error).lower()
+    return None
+
+
+# What Arrow's full validation says of values, none of which leads outside a buffer.
+ABOUT_VALUES = ["utf8", "decimal", "date64", "acceptable range", "inline", "union value"]
+
+
 @pytest.mark.timeout(300)
 def test_a_mutated_file_raises_or_gives_arrays_that_arrow_can_follow(put, device, tmp_path):
     chance, outcomes = random.Random(11), {"read": 0, "refused": 0}
@@ -215,16 +229,9 @@ def test_a_mutated_file_raises_or_gives_arrays_that_arrow_can_follow(put, device
                 continue
             outcomes["read"] += 1
             assert compression or sum(sizes) < 2 * len(data)
-            try:
-                with contextlib.suppress(UnicodeDecodeError):  # From a column's name.
-                    host.validate(full=True)
-            except pa.ArrowInvalid as error:
-                assert any(word in str(error).lower() for word in ABOUT_VALUES), error
+            complaint = complaint_about(host)
+            assert not complaint or any(word in complaint for word in ABOUT_VALUES), complaint
     assert min(outcomes.values()) > 200
-
-
-# What Arrow's full validation says of values, none of which leads outside a buffer.
-ABOUT_VALUES = ["utf8", "decimal", "date64", "acceptable range", "inline", "non-monotonic offset"]
 
 
 @pytest.fixture

@@ -121,3 +121,20 @@ def test_the_writer_gets_one_object_for_one_dictionary(nesting):
     assert [lender() is not None for lender in lenders] == [True, False, True]
     expected = [new_batch(), new_batch(), new_batch(4)]
     assert encode(batches, format="stream") == encode(expected, format="stream")
+
+
+@pytest.mark.parametrize("nesting", NESTINGS)
+def test_a_reader_may_reuse_the_memory_of_a_dictionary(tmp_path, nesting):
+    def batch_of(values):
+        return pa.record_batch({"c": NESTINGS[nesting](last_of(pa.array(values)))})
+
+    def batches():
+        values = np.empty(9)
+        for number in (1, 1, 2, 3):
+            values[:] = number
+            yield batch_of(values)
+
+    reader = pa.RecordBatchReader.from_batches(next(batches()).schema, batches())
+    write_ipc(tmp_path / "out", reader, format="stream")
+    expected = [batch_of(np.full(9, float(number))) for number in (1, 1, 2, 3)]
+    assert (tmp_path / "out").read_bytes() == encode(expected, format="stream")

@@ -166,6 +166,27 @@ def test_other_columns_stay_on_the_disk(put, format, compression):
     assert cached < total / 2
 
 
+def test_a_reader_that_copies_is_given_the_values(put, monkeypatch):
+    parse, cpu = hr.arrow._Reader.next, pa.default_cpu_memory_manager()
+
+    def copying(reader, columns):
+        batch = parse(reader, columns)
+        return None if batch is None else batch.copy_to(cpu)
+
+    monkeypatch.setattr(hr.arrow._Reader, "next", copying)
+    expected = wide_table(1000, 3)
+    assert_same(read_ipc(put(encode(expected)), "cpu", ["c6", "c1"]), expected.select(["c6", "c1"]))
+
+
+@pytest.mark.parametrize("route", ["direct", "mapped"])
+@pytest.mark.parametrize("compression", [None, "lz4"])
+def test_metadata_takes_any_route(put, device, route, compression):
+    path = put(encode(three_batches(), compression=compression))
+    if route == "direct" and not hr.diagnose(path).direct.available:
+        pytest.skip("this file system has no O_DIRECT")
+    assert_same(read_ipc(path, device, route=route), three_batches())
+
+
 def test_wrong_columns_are_refused(put):
     path = put(encode([pa.record_batch([[1], [2], [3]], ["a", "a", "b"])]))
     with pytest.raises(ValueError, match=r"table\.arrow.*no column 'c' among \[a, a, b\]"):

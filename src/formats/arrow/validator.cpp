@@ -24,18 +24,12 @@ void with_integer(const Field& field, const Use& use) {
   const auto pick = [&](auto zero) {
     is_signed ? use(zero) : use(std::make_unsigned_t<decltype(zero)>());
   };
-  switch (field.layout.dtype ? field.layout.width : 0) {
-    case 1:
-      return pick(std::int8_t());
-    case 2:
-      return pick(std::int16_t());
-    case 4:
-      return pick(std::int32_t());
-    case 8:
-      return pick(std::int64_t());
-    default:
-      refuse(field, "must hold integers");
-  }
+  const std::uint32_t width = field.layout.dtype ? field.layout.width : 0;
+  if (width == 1) return pick(std::int8_t{0});
+  if (width == 2) return pick(std::int16_t{0});
+  if (width == 4) return pick(std::int32_t{0});
+  if (width == 8) return pick(std::int64_t{0});
+  refuse(field, "must hold integers");
 }
 
 /// Whether `size` elements from `offset` are among `limit`.
@@ -170,15 +164,15 @@ class RowCheck {
     const std::string& format = field_.format;
     std::size_t at = format.find(':');
     for (const Node& child : node_.children) {
-      std::int8_t id = -1;
+      std::size_t id = type_ids;
       if (at != std::string::npos) {
         std::from_chars(format.data() + at + 1, format.data() + format.size(), id);
         at = format.find(',', at + 1);
       }
-      if (id < 0 || children[static_cast<std::size_t>(id)] != nullptr) {
+      if (id > INT8_MAX || children[id] != nullptr) {
         refuse(field_, "needs a type id of its own for each child");
       }
-      children[static_cast<std::size_t>(id)] = &child;
+      children[id] = &child;
     }
     return children;
   }
@@ -202,8 +196,8 @@ void check_runs_cover(const Field& field, const Node& node) {
   std::int64_t covered = 0;
   with_integer(field.children[0], [&]<class End>(End) {
     if (ends.length == 0) return;
-    covered =
-        static_cast<std::int64_t>(element<End>(ends.buffers[1], ends.offset + ends.length - 1));
+    const End last = element<End>(ends.buffers[1], ends.offset + ends.length - 1);
+    covered = static_cast<std::int64_t>(+last);
   });
   if (covered < node.offset + node.length || node.children[1].length < ends.length) {
     refuse(field, "has {} rows, but its {} runs end at {} and have {} values",
