@@ -18,6 +18,7 @@ struct Producer {
   const dlpack::ExchangeApi* api = nullptr;
   nb::object cupy_stream_getter;
   bool masked = false;
+  bool is_buffer = false;
   bool plain_tensor = false;  ///< Of torch, and of no subclass that may behave otherwise.
 };
 
@@ -71,6 +72,7 @@ Producer producer_of(nb::handle type) {
 
   if (const auto found = cache.find(type.ptr()); found != cache.end()) return found->second.first;
   Producer producer = {family_of(type), exchange_api_of(type), {}, is_masked(type)};
+  producer.is_buffer = nb::issubclass(type, nb::type<Buffer>());
   if (producer.family == Family::torch && package_of(type) == "torch") {
     const std::string name = to_text(type.attr("__name__"));
     producer.plain_tensor = producer.api != nullptr && (name == "Tensor" || name == "Parameter");
@@ -142,7 +144,18 @@ void hold_storage(nb::handle tensor, Memory& memory, const Request& request) {
   refuse(request, "is a masked array, and its mask cannot move with it: pass its data or filled()");
 }
 
-Memory ready_for_use(Memory memory, const Request& request) {
+Memory take_foreign(nb::handle object, const Producer& producer, const Request& request) {
+  Memory memory = take_by_protocol(object, producer, request);
+  if (memory.span.size() != 0) {
+    memory.lender = {.family = producer.family, .kind = memory.span.kind(), .array = object};
+  }
+  if (producer.family == Family::torch) hold_storage(object, memory, request);
+  return memory;
+}
+
+Memory take_in_general(nb::handle object, const Producer& producer, const Request& request) {
+  Memory memory =
+      producer.is_buffer ? take_own(object, request) : take_foreign(object, producer, request);
   if (request.use == Use::destination) {
     if (memory.span.read_only()) refuse(request, "is read-only");
     if (request.term != Term::many_transfers) note_write(memory.lender);
@@ -151,18 +164,12 @@ Memory ready_for_use(Memory memory, const Request& request) {
 }
 
 Memory take_any(nb::handle object, const Request& request, bool ignore_mask) {
-  if (nb::isinstance<Buffer>(object)) return ready_for_use(take_own(object, request), request);
   const Producer producer = producer_of(object.type());
   if (producer.masked && !ignore_mask) refuse_masked(request);
   if (producer.plain_tensor && request.term == Term::one_call) {
     if (auto memory = take_small_tensor(object, *producer.api, request)) return *std::move(memory);
   }
-  Memory memory = take_by_protocol(object, producer, request);
-  if (memory.span.size() != 0) {
-    memory.lender = {.family = producer.family, .kind = memory.span.kind(), .array = object};
-  }
-  if (producer.family == Family::torch) hold_storage(object, memory, request);
-  return ready_for_use(std::move(memory), request);
+  return take_in_general(object, producer, request);
 }
 
 Memory take_as_it_lies(nb::handle object, Request request) {
