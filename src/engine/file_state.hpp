@@ -42,7 +42,8 @@ class FileState {
   /// The same, and makes `settle` and `close` wait for a transfer.
   std::shared_ptr<storage::Backend> enlist(engine::InFlight::Member transfer);
   /// Whether its transfers can get in each other's way. An upload takes each byte only once.
-  bool has_order() const noexcept { return has_order_; }
+  bool has_order() const noexcept { return options.mode != Mode::read && !is_remote_; }
+  bool is_remote() const noexcept { return is_remote_; }
   std::shared_ptr<engine::FileOrder> order() { return local_->order; }
   /// Waits for the transfers enlisted so far.
   void settle();
@@ -73,7 +74,7 @@ class FileState {
 
   base::PerProcess<Local> local_;
   std::shared_ptr<storage::Backend> backend_;  // Guarded by the local mutex.
-  const bool has_order_ = options.mode != Mode::read && backend_->remote() == nullptr;
+  const bool is_remote_ = backend_->remote() != nullptr;
   std::atomic<bool> closed_ = false;
 };
 

@@ -256,6 +256,15 @@ bool Job::is_remote(const Task& task) const {
                       [this](const Task::Part& part) { return is_local(run_of(part)); });
 }
 
+bool Job::may_call_cuda() const {
+  return !contexts_.empty() || std::ranges::any_of(request_.targets, [this](const Target& target) {
+    const bool is_remote = target.file ? target.file->is_remote() : target.remote != nullptr;
+    if (is_remote) return target.writes;
+    return (target.file ? target.file->options.route : target.route).value_or(resources_.route) ==
+           Route::cufile;
+  });
+}
+
 storage::Remote* Job::named_remote(std::size_t target) const {
   return request_.targets[target].remote ? files_[target]->remote() : nullptr;
 }
@@ -281,15 +290,15 @@ void Job::prepare() const {
       if (size >= least_reserved) large.push_back({&file_of(run), {offset, offset + size}});
     });
   }
-  std::size_t tried = 0;
+  std::size_t taken = 0;
   try {
     for (const auto& [file, range] : large) {
-      ++tried;
       file->reserve(range, storage::Reserving::take_blocks);
+      ++taken;
     }
     for (const auto& [file, range] : large) file->reserve(range, storage::Reserving::extend);
   } catch (const IoError&) {
-    for (const auto& [file, range] : std::span(large).first(tried)) {
+    for (const auto& [file, range] : std::span(large).first(taken)) {
       file->reserve(range, storage::Reserving::give_back);
     }
     throw;

@@ -55,6 +55,8 @@ class Job {
   /// Whether `finish` can fail.
   bool needs_finishing() const { return request_.writes() || !guards_.empty(); }
 
+  /// Whether any step from opening on might, or might wait for a worker that does.
+  bool may_call_cuda() const;
   bool planned() const noexcept { return planned_; }
   bool in_stream() const noexcept { return in_stream_; }
   const Request& request() const noexcept { return request_; }

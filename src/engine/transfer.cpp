@@ -30,7 +30,9 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   }
 
   explicit Transfer(std::unique_ptr<Job> job)
-      : job_(std::move(job)), pool_size_(job_->resources().pool_size()) {}
+      : job_(std::move(job)),
+        pool_size_(job_->resources().pool_size()),
+        needs_cuda_(job_->may_call_cuda()) {}
 
   const std::shared_ptr<Outcome>& outcome() const noexcept { return outcome_; }
 
@@ -50,17 +52,20 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
 
   Remainder give_up() {
     std::unique_lock lock(mutex_);
-    if (state_ != State::waiting && state_ != State::moving) return {};
+    if (!needs_cuda_ && past_gate_ && !uses_staging_ && state_ != State::taken) {
+      if (std::exchange(with_streams_, true)) return {};
+      position_->note_in_stream();
+      if (const auto sweep = sweep_.lock()) {
+        Workers::for_streams().post(sweep, std::max(tickets_, 1U), /*brief=*/false, pool_size_);
+      }
+      return {};
+    }
+    if (with_streams_ || (state_ != State::waiting && state_ != State::moving)) return {};
     if (job_->contexts().size() > 1) return {};  // A stream serves one.
     std::size_t tasks_done = 0;
     if (state_ == State::moving) {
-      const std::shared_ptr<Sweep> sweep = moving_.lock();
+      const std::shared_ptr<Sweep> sweep = sweep_.lock();
       if (!sweep) return {};
-      if (job_->contexts().empty() && std::ranges::all_of(job_->tasks(), is_in_place)) {
-        Workers::for_streams().post(sweep, job_->workers(), /*brief=*/false, pool_size_);
-        position_->note_in_stream();
-        return {};
-      }
       state_ = State::halting;
       lock.unlock();
       tasks_done = sweep->cut_short();
@@ -79,12 +84,12 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   enum class State : std::uint8_t {
     busy,     ///< In a step, or between two that follow at once.
     waiting,  ///< For its gate, its position or a first worker. It has touched no file.
-    moving,   ///< Its tasks are being handed out by `moving_`.
+    moving,   ///< Its tasks are being handed out by `sweep_`.
     halting,  ///< Someone waits for the tasks under way, to take the rest.
     taken,
   };
 
-  static bool is_in_place(const Task& task) { return task.way == Way::in_place; }
+  static bool is_staged(const Task& task) { return task.way == Way::staged; }
 
   void adopt(std::shared_ptr<Outcome> outcome) noexcept {
     outcome_ = std::move(outcome);
@@ -143,6 +148,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
       return gate_.open() && (position_ == nullptr || position_->due());
     };
     if (!base::spin_until(may_start)) return pass_gate();
+    note_past_gate();
     job_->clamp();
     job_->plan();
     move(/*on_caller=*/true);
@@ -166,8 +172,15 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     return Sight::end;
   }
 
+  void note_past_gate() {
+    if (position_ == nullptr) return;
+    const std::lock_guard lock(mutex_);
+    past_gate_ = true;
+  }
+
   void await_position() {
     if (position_ == nullptr) return job_->planned() ? move_planned() : open_files();
+    note_past_gate();
     const Then wake = then_on_worker(&Transfer::begin_when_due);
     enter(State::waiting);
     // A cancellation may have come before there was a position to tell.
@@ -215,6 +228,11 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   void move(bool on_caller) {
     job_->prepare();
     const std::size_t count = job_->tasks().size();
+    if (position_ != nullptr) {
+      job_->leave_cufile_to_reaper();
+      const std::lock_guard lock(mutex_);
+      uses_staging_ = !with_streams_ && std::ranges::any_of(job_->tasks(), is_staged);
+    }
     if (base::logs(LogLevel::debug)) {
       base::log(LogLevel::debug, "{}: {} tasks for up to {} workers", job_->request().describe(),
                 count, job_->workers());
@@ -244,9 +262,9 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     const unsigned workers = job_->workers();
     if (position_ != nullptr) {
       if (!here) Workers::instance().require_one();
-      job_->leave_cufile_to_reaper();
-      moving_ = tasks;
-      enter(State::moving);
+      const std::lock_guard lock(mutex_);
+      sweep_ = tasks;
+      state_ = State::moving;
     }
     here ? tasks->run_here() : post(tasks, count, workers);
   }
@@ -256,9 +274,17 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     return std::make_shared<Sweep>(count, outcome_, std::move(visit), std::move(after));
   }
 
-  void post(const std::shared_ptr<Sweep>& work, std::size_t count, unsigned workers) const {
-    Workers::instance().post(work, static_cast<unsigned>(std::min<std::size_t>(count, workers)),
-                             count <= most_brief_tasks, pool_size_);
+  void post(const std::shared_ptr<Sweep>& work, std::size_t count, unsigned workers) {
+    const auto tickets = static_cast<unsigned>(std::min<std::size_t>(count, workers));
+    bool with_streams = false;
+    if (position_ != nullptr) {
+      const std::lock_guard lock(mutex_);
+      sweep_ = work;
+      tickets_ = tickets;
+      with_streams = with_streams_;
+    }
+    (with_streams ? Workers::for_streams() : Workers::instance())
+        .post(work, tickets, count <= most_brief_tasks, pool_size_);
   }
 
   void finish() {
@@ -278,14 +304,19 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   std::unique_ptr<Job> job_;
   cuda::Gate gate_;
   const unsigned pool_size_;
+  const bool needs_cuda_;
   std::shared_ptr<Outcome> outcome_;
   Position* position_ = nullptr;  // The outcome's.
   bool ended_remote_ = false;
 
-  std::mutex mutex_;  // Held while the gate calls CUDA.
+  std::mutex mutex_;  // Guards what follows. Held across calls into CUDA until the gate is open.
   std::condition_variable halted_;
   State state_ = State::busy;
-  std::weak_ptr<Sweep> moving_;
+  bool past_gate_ = false;
+  bool uses_staging_ = false;   // Whose slots may be held by workers that wait for CUDA.
+  bool with_streams_ = false;   // Whether the threads that serve streams have taken it over.
+  std::weak_ptr<Sweep> sweep_;  // The latest.
+  unsigned tickets_ = 0;
 };
 
 Future submit(Request request, const After& after, bool allow_short) {

@@ -40,6 +40,8 @@ struct Extent {
 struct Bounds {
   std::uint64_t start = 0;
   std::uint64_t end = 0;
+
+  friend bool operator==(const Bounds&, const Bounds&) = default;
 };
 
 /// The range of the file that holds all of `extents`, from the start of a page.

@@ -230,6 +230,27 @@ TEST_F(FileOrderInStreams, TheCallDoesNotWaitForASlowWriteFromTheHost) {
   EXPECT_BYTES(device->bytes(), fresh);
 }
 
+TEST_F(FileOrderInStreams, TransfersFromTheHostThatAStreamWaitsForNeedNoStreamsAndCanBeCancelled) {
+  NEEDS_DIRECT();
+  const File direct = File::open(path, {.mode = Mode::update, .route = Route::direct});
+  Blocker blocker(other->handle());
+  const StreamFuture parked = direct.write_async(source->span(), 0, wrap(*other));
+  std::deque<Future> writes;
+  for (std::uint64_t i = 0; i < 200; ++i) {
+    writes.push_back(direct.write_async(Span(content).subspan(i, 2 * kBlock), 1));
+  }
+  const std::int64_t streams = on_stand_in() ? live_counts().streams : 0;
+  const StreamFuture read = direct.read_async(device->span(0, kBlock), 1, wrap(*stream));
+  if (on_stand_in()) {
+    EXPECT_EQ(live_counts().streams, streams);
+  }
+  EXPECT_TRUE(writes.back().cancel() && writes.back().wait(kPatience / 4));
+  blocker.release();
+  EXPECT_EQ(read.check_bytes_done(), kBlock);
+  EXPECT_BYTES(device->bytes(0, kBlock), slice(content, writes.size() - 2, kBlock));
+  EXPECT_FALSE(blocker.timed_out());
+}
+
 // Both calls lock the driver and wait for the stream, so no worker could finish the write.
 TEST_F(FileOrderInStreams, TheCallerMayFreeMemoryAndLoadKernelsMeanwhile) {
   const config::Scope slowly{{"threads", 2U}, {"task_bytes", 64 * kKiB}};

@@ -217,6 +217,45 @@ TEST_F(Checkpoints, StopAnotherSaveWhereFoldersCannotBeRemoved) {
   EXPECT_TRUE(is_version(st::load(folder.path()), 3));
 }
 
+// The first save has half made its folder, and goes on at each call of the second in turn.
+TEST_F(Checkpoints, SurviveASaveThatWakesUpInTheMiddleOfAnother) {
+  const IoHook no_locks = fail_io(folder.path(), Io::lock, ENOLCK);
+  const IoHook no_removal = fail_io(folder.path(), Io::remove_folder, EROFS);
+  const auto try_to_save = [&](std::uint64_t version) {
+    try {
+      st::save(model(version), folder.path(), {.shard_bytes = kTwoShards});
+    } catch (const IoError& error) {
+      EXPECT_EQ(error.code(), EBUSY);
+    }
+  };
+  for (int number = 0, calls = 1; number < calls; ++number) {
+    SCOPED_TRACE(number);
+    for (const std::string& name : folder.names()) std::filesystem::remove_all(folder.path(name));
+    try_to_save(1);
+    std::atomic<int> folders = 0;
+    std::atomic<bool> awake = false;
+    const IoHook hold(folder.path(), [&](IoCall& call) {
+      if (call.kind == Io::make_folder && ++folders == 2) awake.wait(false);
+    });
+    std::thread sleeper(try_to_save, 3);
+    EXPECT_EVENTUALLY(folders == 2);
+    const auto wake = [&] {
+      awake = true;
+      awake.notify_all();
+      if (sleeper.joinable()) sleeper.join();
+    };
+    calls = 0;
+    {
+      const IoHook count(folder.path(), [&, own = std::this_thread::get_id()](IoCall&) {
+        if (std::this_thread::get_id() == own && calls++ == number) wake();
+      });
+      try_to_save(2);
+    }
+    wake();
+    EXPECT_EQ(st::load(folder.path()).size(), 3U);
+  }
+}
+
 TEST_F(Checkpoints, InOneFileTakeThePlaceOfShardsWithoutAnIndex) {
   st::save(model(1), folder.path(), {.shard_bytes = kTwoShards});
   std::filesystem::remove(path + ".index.json");

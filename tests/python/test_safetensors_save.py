@@ -101,6 +101,30 @@ def test_a_save_that_the_configuration_would_hide_is_refused(tmp_path):
     assert same(hr.safetensors.load(tmp_path), model(1))
 
 
+def test_a_save_makes_the_usual_file_that_the_configuration_names(tmp_path, target):
+    write(target, MODEL)
+    (tmp_path / "config.json").write_text(json.dumps({"transformers_weights": target.name}))
+    with pytest.raises(ValueError, match="transformers_weights"):
+        hr.safetensors.save(model(1), tmp_path, shard_bytes=400)
+    hr.safetensors.save(model(1), tmp_path)
+    assert same(hr.safetensors.load(tmp_path), model(1))
+
+    (tmp_path / "config.json").write_text(json.dumps({"transformers_weights": INDEX}))
+    hr.safetensors.save(model(2), tmp_path)
+    assert same(hr.safetensors.load(tmp_path), model(2))
+
+
+def test_a_save_that_another_spelling_of_its_index_would_hide_is_refused(tmp_path):
+    ours = tmp_path / "model.fp16.safetensors.index.json"
+    hr.safetensors.save(MODEL, ours)
+    usual = ours.rename(tmp_path / "model.safetensors.index.fp16.json")
+    with pytest.raises(ValueError, match="another spelling"):
+        hr.safetensors.save(model(1), ours)
+    usual.rename(ours)
+    hr.safetensors.save(model(1), ours)
+    assert same(hr.safetensors.load(tmp_path, variant="fp16"), model(1))
+
+
 def test_shards_keep_the_permissions_of_those_that_they_replace(tmp_path):
     hr.safetensors.save(MODEL, tmp_path, shard_bytes=400)
     for file in tmp_path.iterdir():

@@ -146,6 +146,7 @@ int flock(int fd, int operation) __asm__("flock");
 int link(const char* from, const char* to) __asm__("link");
 int rename(const char* from, const char* to) __asm__("rename");
 int unlink(const char* path) __asm__("unlink");
+int mkdir(const char* path, mode_t mode) __asm__("mkdir");
 int rmdir(const char* path) __asm__("rmdir");
 
 int open(const char* path, int flags, ...) {
@@ -234,6 +235,11 @@ int rename(const char* from, const char* to) {
 int unlink(const char* path) {
   static auto* const real = next<decltype(unlink)>("unlink");
   return allowed(path, Io::unlink) ? real(path) : -1;
+}
+
+int mkdir(const char* path, mode_t mode) {
+  static auto* const real = next<decltype(mkdir)>("mkdir");
+  return allowed(path, Io::make_folder) ? real(path, mode) : -1;
 }
 
 int rmdir(const char* path) {

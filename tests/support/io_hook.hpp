@@ -23,6 +23,7 @@ enum class Io : std::uint8_t {
   link,
   rename,
   unlink,
+  make_folder,
   remove_folder,
 };
 

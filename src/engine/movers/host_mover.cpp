@@ -1,5 +1,7 @@
 #include <cstring>
+#include <optional>
 
+#include "base/settings.hpp"
 #include "engine/movers/mover.hpp"
 #include "memory/staging_pool.hpp"
 
@@ -11,15 +13,21 @@ class HostMover final : public Mover {
   explicit HostMover(const Job& job) : job_(job) {}
 
   void move(const Task& task) override {
-    memory::StagingPool::Slot slot;
-    if (task.way == Way::staged) slot = memory::StagingPool::instance().take();
-    move_on_host(job_, task, slot ? slot->data() : nullptr);
+    if (task.way != Way::staged) return move_on_host(job_, task, nullptr);
+    // A stream waits for this job, and the pool's slots may be with workers that wait for CUDA.
+    if (const Position* position = job_.outcome().position();
+        position != nullptr && position->in_stream_or_gone()) {
+      if (!own_) own_.emplace(base::max_task_bytes);
+      return move_on_host(job_, task, own_->data());
+    }
+    move_on_host(job_, task, memory::StagingPool::instance().take()->data());
   }
 
   void finish() override {}
 
  private:
   const Job& job_;
+  std::optional<memory::StagingBlock> own_;
 };
 
 }  // namespace

@@ -128,6 +128,7 @@ void queue_job(std::unique_ptr<Job> job, const Stream& stream, const cuda::Gate&
 /// its own. Whatever goes wrong is that transfer's failure.
 void move_to_stream(Transfer& transfer, Context otherwise) {
   const InterruptScope uninterruptible({});
+  Workers::for_streams().require_one();
   auto [job, gate] = take_from_workers(transfer);
   if (!job) return;
   const Context context = job->contexts().empty() ? otherwise : job->contexts().front();

@@ -55,15 +55,6 @@ Candidates numbered_sets(const std::vector<std::string>& names) {
   return sets;
 }
 
-/// The current spelling, the one that diffusers used to write, and ours for a name with a dot.
-std::vector<std::string> index_names(const CheckpointName& name) {
-  const auto& [stem, variant] = name;
-  if (variant.empty()) return {stem + std::string(index_suffix)};
-  return {base::format("{}{}.index.{}.json", stem, file_suffix, variant),
-          base::format("{}{}.{}.index.json", stem, file_suffix, variant),
-          name.text() + std::string(index_suffix)};
-}
-
 class Chooser {
  public:
   Chooser(ModelFolder& folder, const std::string& variant)

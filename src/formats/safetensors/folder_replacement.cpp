@@ -49,8 +49,7 @@ class FolderReplacement {
       const bool lost = own_.stopped();
       clean_up();
       if (!lost) throw;
-      base::fail_io(EBUSY, "finish saving into", folder_,
-                    "another save has taken the folder over, as no lock kept the two apart");
+      own_.fail_stopped();
     } catch (...) {
       clean_up();
       throw;
@@ -188,14 +187,15 @@ class FolderReplacement {
     const InterruptScope uninterruptible({});
     try {
       for (const std::string& name : published_) own_.withdraw(name);
+      std::vector<std::string> stopped = others_;
+      std::erase_if(stopped, [&](const std::string& name) { return !own_.stop(name); });
       own_.stop(own_.name());
-      // One that had only half made its folder when it was first stopped may be running.
-      for (const std::string& name : others_) own_.stop(name);
+      stopped.push_back(own_.name());
+      // None of those can change an index any more.
       const OldFiles now(index_, stem_);
-      for (const std::string& name : others_) {
+      for (const std::string& name : stopped) {
         if (!now.is_listed(name)) remove_save_folder(folder_ / name);
       }
-      if (!now.is_listed(own_.name())) remove_save_folder(folder_ / own_.name());
     } catch (const std::exception& error) {
       base::log(LogLevel::info, "{}", error.what());
     }

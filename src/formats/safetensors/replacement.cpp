@@ -39,22 +39,43 @@ void remove_single_object(const Location& object) {
   }
 }
 
-/// Loads of a folder follow its configuration, and would go on finding the old weights.
-void refuse_other_configured_weights(const Location& folder) {
+bool can_be_opened(const Location& file) {
+  try {
+    file.open();
+    return true;
+  } catch (const IoError&) {
+    return false;
+  }
+}
+
+/// Loads of a folder follow its configuration, so the save must make the file that this names.
+void follow_configuration(const Location& folder, NewCheckpoint& checkpoint) {
   std::optional<std::string> named;
   try {
     named = configured_weights(read_json(folder.child(config_file).open()));
-    const std::string usual_file = std::string(transformers_stem).append(file_suffix);
-    if (!named || *named == usual_file || *named == usual_index) return;
-    folder.child(*named).open();
   } catch (const Error& error) {
-    base::log(LogLevel::debug, "{}", error.what());
-    return;  // There is no such file, or loads raise as well.
+    base::log(LogLevel::debug, "{}", error.what());  // There is none, or loads raise as well.
+  }
+  if (named == usual_index) checkpoint.may_be_single = false;
+  if (!named || named == usual_index || !can_be_opened(folder.child(*named))) return;
+  if (*named == std::string(transformers_stem).append(file_suffix) && checkpoint.may_be_single &&
+      folder.is_local() && !can_be_opened(folder.child(usual_index))) {
+    return;
   }
   base::fail(
-      "cannot save '{}': its {} names '{}' as transformers_weights, which loads would still take; "
-      "save to that name, or remove the key",
+      "cannot save '{}': its {} names '{}' as transformers_weights, which loads would go on "
+      "asking for; save to that name, or remove the key",
       folder.name(), config_file, *named);
+}
+
+void refuse_rival_index(const Location& index, const std::string& stem) {
+  for (const std::string& name : index_names(CheckpointName::parse(stem))) {
+    if (name == stem + std::string(index_suffix) || !can_be_opened(index.sibling(name))) continue;
+    base::fail(
+        "cannot save '{}': loads would go on taking '{}', another spelling of that name; rename it "
+        "to the new one first",
+        index.name(), name);
+  }
 }
 
 /// A server has no links and no locks, so the shards get names that no other save can have.
@@ -119,14 +140,15 @@ std::optional<WeightMap> listed_by(const Location& index) {
   return WeightMap();
 }
 
-void replace_checkpoint(const Location& location, const NewCheckpoint& checkpoint) {
+void replace_checkpoint(const Location& location, NewCheckpoint checkpoint) {
   // It would stand for the working directory, whose checkpoint a forgotten variable must not cost.
   if (location.name().empty()) base::fail_io(ENOENT, "open", location.name());
   const bool names_index = location.name().ends_with(index_suffix);
-  if (!names_index) refuse_other_configured_weights(location);
+  if (!names_index) follow_configuration(location, checkpoint);
   const Location index = names_index ? location : location.child(usual_index);
   std::string stem = std::filesystem::path(index.name()).filename();
   stem.resize(stem.size() - index_suffix.size());
+  refuse_rival_index(index, stem);
   (index.is_local() ? replace_in_folder : replace_on_server)(index, stem, checkpoint);
 }
 

@@ -31,7 +31,7 @@ struct NewCheckpoint {
 };
 
 /// `location` is a folder or the name of an index.
-void replace_checkpoint(const Location& location, const NewCheckpoint& checkpoint);
+void replace_checkpoint(const Location& location, NewCheckpoint checkpoint);
 
 /// For a local folder, which it makes. `stem` is what comes before the suffix of the index's name.
 void replace_in_folder(const Location& index, const std::string& stem,

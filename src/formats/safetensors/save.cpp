@@ -106,7 +106,7 @@ void save(const std::vector<Tensor>& tensors, const Location& location,
     for (const Tensor* tensor : files[i].tensors) checkpoint.shard_of_tensor[tensor->name] = i;
     checkpoint.data_bytes += files[i].data_bytes;
   }
-  replace_checkpoint(location, checkpoint);
+  replace_checkpoint(location, std::move(checkpoint));
 }
 
 }  // namespace headrace::safetensors

@@ -42,14 +42,20 @@ int remove_tree(const fs::path& folder) {
   return rmdir(folder.c_str()) == 0 || errno == ENOENT ? 0 : errno;
 }
 
-void stop_save(const fs::path& folder) {
+bool stop_save(const fs::path& folder) {
+  // An empty one may be about to get its staging folder.
+  if (std::error_code error;
+      fs::is_empty(folder, error) || error == std::errc::no_such_file_or_directory) {
+    if (rmdir(folder.c_str()) == 0 || (errno != ENOTEMPTY && errno != EEXIST)) return false;
+  }
   const fs::path staging = folder / staging_name;
   // A live save may be adding a file. A server keeps a removed file's name while it is open.
   constexpr int most_removals = 3;
   for (int attempt = 0; attempt < most_removals; ++attempt) {
-    if (remove_tree(staging) == 0) return;
+    if (remove_tree(staging) == 0) return true;
   }
-  if (std::rename(staging.c_str(), (folder / "stopped").c_str()) == 0 || errno == ENOENT) return;
+  if (std::rename(staging.c_str(), (folder / "stopped").c_str()) == 0 || errno == ENOENT)
+    return true;
   base::fail_io(errno, "stop the save that works, or was killed, in", folder);
 }
 
@@ -73,10 +79,16 @@ SaveFolder::SaveFolder(fs::path parent)
   make_like(parent_ / name_, parent_);
   try {
     make_like(parent_ / name_ / staging_name, parent_);
-  } catch (const IoError&) {
+  } catch (const IoError& error) {
     remove_save_folder(parent_ / name_);
+    if (error.code() == ENOENT) fail_stopped();
     throw;
   }
+}
+
+void SaveFolder::fail_stopped() const {
+  base::fail_io(EBUSY, "finish saving into", parent_,
+                "another save has taken the folder over, as no lock kept the two apart");
 }
 
 std::vector<std::string> SaveFolder::stop_others() const {
@@ -101,7 +113,7 @@ bool SaveFolder::stopped() const {
          (errno == ENOENT || errno == ESTALE);
 }
 
-void SaveFolder::stop(const std::string& name) const { stop_save(parent_ / name); }
+bool SaveFolder::stop(const std::string& name) const { return stop_save(parent_ / name); }
 
 std::string SaveFolder::staged(std::string_view file) const {
   return base::format("{}/{}/{}", name_, staging_name, file);

@@ -24,9 +24,10 @@ class SaveFolder {
   std::vector<std::string> stop_others() const;
   /// Whether another save has stopped this one.
   bool stopped() const;
-  /// Stops one by its folder's name. Not even a request that a server still holds can then take
-  /// effect.
-  void stop(const std::string& name) const;
+  [[noreturn]] void fail_stopped() const;
+  /// Stops one by its folder's name, so that not even a request that a server still holds can take
+  /// effect. Returns false if the folder had nothing in it: its save may have yet to begin.
+  bool stop(const std::string& name) const;
 
   const std::string& name() const noexcept { return name_; }
   const std::string& tag() const noexcept { return tag_; }

@@ -10,12 +10,21 @@ namespace headrace::safetensors {
 namespace {
 
 // Each is a lock file that another save has removed, unless the file system's inode numbers drift.
-constexpr int most_lock_files = 1000;
+constexpr int most_lock_files = 100;
 
+/// Empty on failure, with `errno` set.
 base::Descriptor open_lock_file(const std::filesystem::path& path) {
   constexpr int flags = O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
+  // A mounted bucket stores a file when its maker closes it, which must not come after the removal.
+  const bool exists =
+      base::Descriptor(::open(path.c_str(), flags | O_WRONLY | O_CREAT | O_EXCL, DEFFILEMODE)) ||
+      errno == EEXIST;
+  if (!exists) {
+    errno = EACCES;
+    return base::Descriptor();
+  }
   // NFS locks a file only for those who may write it.
-  base::Descriptor file(::open(path.c_str(), flags | O_RDWR | O_CREAT, DEFFILEMODE));
+  base::Descriptor file(::open(path.c_str(), flags | O_RDWR));
   return file ? std::move(file) : base::Descriptor(::open(path.c_str(), flags | O_RDONLY));
 }
 
@@ -25,15 +34,15 @@ bool is_named(const base::Descriptor& file, const std::filesystem::path& path) {
   // Opening makes a network file system look the name up afresh.
   const base::Descriptor again(
       ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
-  if (!again) return errno != ENOENT && errno != ESTALE;
-  return fstat(file.get(), &held) == 0 && fstat(again.get(), &named) == 0 &&
+  return fstat(file.get(), &held) == 0 && lstat(path.c_str(), &named) == 0 &&
          held.st_ino == named.st_ino;
 }
 
 }  // namespace
 
-SaveLock::Held::~Held() {
+void SaveLock::Held::release() noexcept {
   if (descriptor) flock(descriptor.get(), LOCK_UN);
+  descriptor = base::Descriptor();
 }
 
 bool SaveLock::Held::take(base::Descriptor opened) {
@@ -49,7 +58,10 @@ bool SaveLock::Held::take(base::Descriptor opened) {
 SaveLock::SaveLock(const std::filesystem::path& folder) : file_path_(folder / ".headrace-lock") {
   folder_.take(base::Descriptor(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)));
   for (int tried = 0; tried < most_lock_files; ++tried) {
-    if (!file_.take(open_lock_file(file_path_)) || is_named(file_.descriptor, file_path_)) break;
+    file_.release();
+    base::Descriptor file = open_lock_file(file_path_);
+    if (!file && errno == ENOENT) continue;
+    if (!file_.take(std::move(file)) || is_named(file_.descriptor, file_path_)) break;
   }
   // Whoever may save here may lock it.
   struct stat of_folder = {};

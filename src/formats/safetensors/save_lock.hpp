@@ -24,10 +24,11 @@ class SaveLock {
     Held() = default;
     Held(const Held&) = delete;
     Held& operator=(const Held&) = delete;
-    ~Held();
+    ~Held() { release(); }
 
     /// Returns whether the file system gave the lock.
     bool take(base::Descriptor opened);
+    void release() noexcept;
 
     base::Descriptor descriptor;
   };

@@ -103,6 +103,14 @@ std::optional<ShardName> parse_shard_name(std::string_view name) {
   return {};
 }
 
+std::vector<std::string> index_names(const CheckpointName& name) {
+  const auto& [stem, variant] = name;
+  if (variant.empty()) return {stem + std::string(index_suffix)};
+  return {base::format("{}{}.index.{}.json", stem, file_suffix, variant),
+          base::format("{}{}.{}.index.json", stem, file_suffix, variant),
+          name.text() + std::string(index_suffix)};
+}
+
 std::optional<CheckpointName> parse_index_name(std::string_view name) {
   constexpr std::string_view word = ".index";
   const std::size_t stem_end = name.rfind(file_suffix);

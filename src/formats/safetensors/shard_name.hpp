@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 // What the names of a model folder's files say, with no I/O.
 namespace headrace::safetensors {
@@ -49,6 +50,10 @@ struct ShardName {
 /// Also takes "model_1_of_3", "model.safetensors-00001-of-00003", and a variant before or after
 /// the numbers. Any other words after them count as part of the stem.
 std::optional<ShardName> parse_shard_name(std::string_view name);
+
+/// What a checkpoint's index may be called, in the order in which loads look: the current spelling,
+/// the one that diffusers used to write, and ours for a name with a dot.
+std::vector<std::string> index_names(const CheckpointName& name);
 
 /// Takes "STEM.safetensors.index.json", with a variant after any of its first three parts.
 std::optional<CheckpointName> parse_index_name(std::string_view name);

@@ -79,7 +79,7 @@ void DirectIo::read(std::uint64_t offset, std::byte* to, std::size_t size) const
 
 void DirectIo::write_blocks(std::uint64_t offset, const std::byte* from, std::size_t size) const {
   const std::shared_lock lock(size_lock(file_.identity()));
-  const RangeLock others = locks_.share({offset, offset + size});
+  const auto others = locks_.share({offset, offset + size});
   const std::uint64_t old_size = file_.size();
   file_.write(descriptor_.get(), offset, from, size, block_);
   if (offset > old_size) uncache_end(old_size);
@@ -93,14 +93,14 @@ void DirectIo::write_within_block(std::uint64_t offset, const std::byte* from,
   SizeLock& whole_file = size_lock(file_.identity());
   if (const std::shared_lock shared(whole_file); block_end <= file_.size()) {
     const std::lock_guard edge(block_lock(file_.identity(), offset / block_));
-    const RangeLock others = locks_.hold_alone({block_start, block_end});
+    const auto others = locks_.hold_alone({block_start, block_end});
     // The size that was seen may have been another process's padding.
     if (block_end <= file_.size()) return rewrite(offset, from, size);
   }
 
   // Writing the whole block pads the file. Nothing may see that, or write past it, before the trim.
   const std::lock_guard exclusive(whole_file);
-  const RangeLock others = locks_.hold_alone(
+  const auto others = locks_.hold_alone(
       {std::min(block_start, base::align_down(file_.size(), block_)), base::max_file_size});
   const std::uint64_t old_size = file_.size();
   const std::uint64_t new_size = std::max(old_size, offset + size);

@@ -25,8 +25,6 @@ namespace {
 // Threads that share a descriptor fight over its reference count on every call. From this many
 // calls on, that costs more than opening the file again.
 constexpr std::size_t extents_worth_a_descriptor = 24;
-// Locking and unlocking this many costs more than opening the file again.
-constexpr std::size_t extents_worth_one_lock = 8;
 
 }  // namespace
 
@@ -144,7 +142,7 @@ bool LocalFile::worth_caching(const Pattern& pattern) {
 
 // ext4 takes a file's lock exclusively for a write that extends it or fills a hole.
 void LocalFile::reserve(Bounds range, Reserving step) {
-  if (step == Reserving::take_blocks) return reserve_blocks(file_, range);
+  if (step == Reserving::take_blocks) return reserve_blocks(file_, locks_, range);
   const std::uint64_t old_size = size();
   if (step == Reserving::extend) {
     extend_over(file_, locks_, range);
@@ -187,14 +185,9 @@ void LocalFile::read_buffered(std::span<const Extent> extents, std::byte* base) 
 }
 
 void LocalFile::write_buffered(std::span<const Extent> extents, std::byte* base) const {
-  // One lock around them all may overlap another thread's, and so needs an opening of its own.
-  base::Descriptor own;
-  if (locks_.needed() && extents.size() >= extents_worth_one_lock) own = file_.reopen(O_RDONLY);
   const std::shared_lock lock(size_lock(identity()));
-  const RangeLock all(own.get(), pages_around(extents), RangeLock::Kind::shared);
+  const auto others = locks_.share(pages_around(extents));
   for (const Extent& extent : extents) {
-    const Bounds range = {extent.offset, extent.offset + extent.size};
-    const RangeLock one = own ? RangeLock(-1, range, RangeLock::Kind::shared) : locks_.share(range);
     file_.write(file_.fd(), extent.offset, extent.in(base), extent.size);
   }
 }
@@ -266,7 +259,7 @@ void LocalFile::truncate(std::uint64_t size) {
   const std::lock_guard lock(size_lock(identity()));
   const std::uint64_t old_size = file_.size();
   const Changing changing(changes_);
-  const RangeLock others = locks_.hold_alone({std::min(old_size, size), base::max_file_size});
+  const auto others = locks_.hold_alone({std::min(old_size, size), base::max_file_size});
   file_.resize(size);
   if (route_ == Route::direct && size != 0) direct().uncache_end(std::min(old_size, size));
 }

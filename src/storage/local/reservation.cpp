@@ -8,6 +8,7 @@
 
 #include "base/failure.hpp"
 #include "storage/local/file_locks.hpp"
+#include "storage/local/file_system.hpp"
 
 namespace headrace::storage::local {
 namespace {
@@ -49,22 +50,27 @@ bool surely_lacks_room(const Handle& file, Bounds range) {
 
 }  // namespace
 
-void reserve_blocks(const Handle& file, Bounds range) {
+void reserve_blocks(const Handle& file, const WriteLocks& locks, Bounds range) {
   if (surely_lacks_room(file, range)) refuse_room(ENOSPC, file, range);
-  const std::shared_lock lock(size_lock(file.identity()));
-  allocate_if_possible(file, FALLOC_FL_KEEP_SIZE, range);
+  try {
+    const std::shared_lock lock(size_lock(file.identity()));
+    allocate_if_possible(file, FALLOC_FL_KEEP_SIZE, range);
+  } catch (const IoError&) {
+    give_back_blocks(file, locks, range);
+    throw;
+  }
 }
 
 void extend_over(const Handle& file, const WriteLocks& locks, Bounds range) {
   const std::shared_lock lock(size_lock(file.identity()));
-  const RangeLock others = locks.share(range);
+  const auto others = locks.share(range);
   allocate_if_possible(file, 0, range);
 }
 
 void give_back_blocks(const Handle& file, const WriteLocks& locks, Bounds range) noexcept {
   const int fd = file.fd();
   const std::lock_guard lock(size_lock(file.identity()));
-  const RangeLock others = locks.hold_alone({0, base::max_file_size});
+  const auto others = locks.hold_alone({0, base::max_file_size});
   struct stat status = {};
   if (fstat(fd, &status) != 0) return;
   const auto size = static_cast<std::uint64_t>(status.st_size);
@@ -81,8 +87,12 @@ void give_back_blocks(const Handle& file, const WriteLocks& locks, Bounds range)
              {static_cast<std::uint64_t>(hole), at});
   }
 
-  // ext4 punches nothing beyond the end, but frees it all when the file is cut to its own size.
-  if (range.end <= size || fstat(fd, &status) != 0 || bytes_held(status) == 0) return;
+  if (range.end <= size) return;
+  allocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+           {std::max(range.start, size), range.end});
+  // ext4 punches nothing beyond the end, but frees it all when the file is cut to its own size. On
+  // a shared file system that size may be out of date.
+  if (is_shared(fd) || fstat(fd, &status) != 0 || bytes_held(status) == 0) return;
   base::retrying([&] { return ftruncate(fd, status.st_size); });
 }
 

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+
 #include "base/wait.hpp"
 #include "headrace/interrupt.hpp"
 
@@ -21,39 +23,62 @@ struct flock lock_request(Bounds range, short type) {
   return request;
 }
 
-}  // namespace
-
-RangeLock::RangeLock(int fd, Bounds range, Kind kind) : fd_(fd), range_(range) {
-  if (fd_ < 0) return;
+void take_lock(int fd, Bounds range, short type) {
   // A blocking call could come to wait for an application's lock, perhaps the caller's own.
   const auto settled = [&] {
-    struct flock request = lock_request(range, kind == Kind::shared ? F_RDLCK : F_WRLCK);
+    struct flock request = lock_request(range, type);
     if (fcntl(fd, F_OFD_SETLK, &request) == 0) return true;
     const bool is_held = errno == EAGAIN || errno == EACCES || errno == EINTR;
-    if (is_held && fcntl(fd, F_OFD_GETLK, &request) == 0 &&
-        (request.l_type == F_UNLCK || static_cast<std::uint64_t>(request.l_start) >= lock_shift)) {
-      return false;
-    }
-    fd_ = -1;
-    return true;
+    return !is_held || fcntl(fd, F_OFD_GETLK, &request) != 0 ||
+           (request.l_type != F_UNLCK && static_cast<std::uint64_t>(request.l_start) < lock_shift);
   };
   if (settled()) return;
   const InterruptScope uninterruptible({});
   base::poll_until(settled);
 }
 
-RangeLock::~RangeLock() {
-  if (fd_ < 0) return;
-  struct flock request = lock_request(range_, F_UNLCK);
-  fcntl(fd_, F_OFD_SETLK, &request);
+void drop_lock(int fd, Bounds range) {
+  if (range.start >= range.end) return;
+  struct flock request = lock_request(range, F_UNLCK);
+  fcntl(fd, F_OFD_SETLK, &request);
 }
 
-int WriteLocks::fd() const {
-  if (!needed_) return -1;
+}  // namespace
+
+WriteLocks::Held WriteLocks::share(Bounds range) const { return {*this, range, F_RDLCK}; }
+
+WriteLocks::Held WriteLocks::hold_alone(Bounds range) const { return {*this, range, F_WRLCK}; }
+
+WriteLocks::Held::Held(const WriteLocks& locks, Bounds range, short type)
+    : locks_(locks), range_(range) {
+  if (!locks_.needed_) return;
+  State& state = *locks_.state_;
+  std::unique_lock lock(state.mutex);
+  const int fd = locks_.fd(state);
+  state.held.insert(std::ranges::upper_bound(state.held, range.start, {}, &Bounds::start), range);
+  lock.unlock();
+  take_lock(fd, range, type);
+}
+
+// The kernel joins the ranges of one opening, so this leaves locked what other threads still need.
+WriteLocks::Held::~Held() {
+  if (!locks_.needed_) return;
+  State& state = *locks_.state_;
+  const std::lock_guard lock(state.mutex);
+  state.held.erase(std::ranges::find(state.held, range_));
+  const int fd = locks_.birthplace_.is_this_process() ? locks_.file_.fd() : state.reopened.get();
+  std::uint64_t from = range_.start;
+  for (const Bounds other : state.held) {
+    drop_lock(fd, {from, std::min(other.start, range_.end)});
+    from = std::max(from, other.end);
+  }
+  drop_lock(fd, {from, range_.end});
+}
+
+int WriteLocks::fd(State& state) const {
   if (birthplace_.is_this_process()) return file_.fd();
-  Reopened& own = *in_child_;
-  std::call_once(own.once, [&] { own.descriptor = file_.reopen(O_RDWR); });
-  return own.descriptor.get();
+  if (!state.reopened) state.reopened = file_.reopen(O_RDWR);
+  return state.reopened.get();
 }
 
 }  // namespace headrace::storage::local

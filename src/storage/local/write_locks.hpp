@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cstdint>
 #include <mutex>
+#include <vector>
 
 #include "base/descriptor.hpp"
 #include "base/fork.hpp"
@@ -9,52 +9,54 @@
 
 namespace headrace::storage::local {
 
-/// A lock on a range of a file that other processes see. A direct write of part of a block rewrites
+/// Locks on ranges of a file that other processes see. A direct write of part of a block rewrites
 /// its neighbours, and at the end of the file pads and trims it, so it holds that range alone. All
-/// other writes share theirs. Take it inside the size lock, and hold it around system calls only.
+/// other writes share theirs. Take them inside the size lock, and around system calls only.
 ///
-/// The lock belongs to an opening of the file, so ranges held through one opening must not overlap.
-/// It is not taken where the file system has none, or an application has locked the whole file.
-class RangeLock {
- public:
-  enum class Kind : std::uint8_t { shared, alone };
-
-  /// `fd` may be -1, for no lock. A range that ends at `base::max_file_size` has no end.
-  RangeLock(int fd, Bounds range, Kind kind);
-  RangeLock(const RangeLock&) = delete;
-  RangeLock& operator=(const RangeLock&) = delete;
-  ~RangeLock();
-
- private:
-  int fd_;
-  Bounds range_;
-};
-
-/// The opening through which a file's range locks are taken.
+/// They belong to one opening of the file, and so do not keep its threads apart: a range that is
+/// held alone must overlap no other of that opening. None is taken where the file system has no
+/// locks, or an application has locked the whole file.
 class WriteLocks {
  public:
+  class [[nodiscard]] Held {
+   public:
+    Held(const Held&) = delete;
+    Held& operator=(const Held&) = delete;
+    ~Held();
+
+   private:
+    friend WriteLocks;
+    Held(const WriteLocks& locks, Bounds range, short type);
+
+    const WriteLocks& locks_;
+    Bounds range_;
+  };
+
   /// None are taken unless they are `needed`.
   WriteLocks(const Handle& file, bool needed) : file_(file), needed_(needed) {}
   WriteLocks(const WriteLocks&) = delete;
   WriteLocks& operator=(const WriteLocks&) = delete;
-  ~WriteLocks() { in_child_.destroy(); }
+  ~WriteLocks() { state_.destroy(); }
 
-  bool needed() const noexcept { return needed_; }
-  RangeLock share(Bounds range) const { return {fd(), range, RangeLock::Kind::shared}; }
-  RangeLock hold_alone(Bounds range) const { return {fd(), range, RangeLock::Kind::alone}; }
+  /// A range that ends at `base::max_file_size` has no end.
+  Held share(Bounds range) const;
+  Held hold_alone(Bounds range) const;
 
  private:
-  int fd() const;
+  struct State {
+    std::mutex mutex;
+    std::vector<Bounds> held;  // By their starts.
+    // In a forked child: locks through the inherited opening would be the parent's too.
+    base::Descriptor reopened = base::Descriptor();
+  };
+
+  /// With the mutex held.
+  int fd(State& state) const;
 
   const Handle& file_;
   bool needed_;
   base::Birthplace birthplace_;
-  // Locks taken through an inherited opening would not keep parent and child apart.
-  struct Reopened {
-    std::once_flag once;
-    base::Descriptor descriptor = base::Descriptor();
-  };
-  mutable base::PerProcess<Reopened> in_child_;
+  mutable base::PerProcess<State> state_;
 };
 
 }  // namespace headrace::storage::local
