@@ -10,11 +10,10 @@ void require_readable(const File& file) {
   detail::FileState::of(file)->require(storage::Direction::read);
 }
 
-Span map_lazily(const File& file, std::uint64_t size) {
-  const auto mapping =
-      std::make_shared<base::Mapping>(detail::FileState::of(file)->backend()->map_lazily(size));
-  if (!*mapping) return {};
-  return {static_cast<const void*>(mapping->data()), size, mapping};
+std::shared_ptr<const void> without_read_ahead(const File& file) {
+  const auto backend = detail::FileState::of(file)->backend();
+  backend->stop_reading_ahead();
+  return {backend.get(), [backend](const void*) { backend->resume_reading_ahead(); }};
 }
 
 storage::Identity identity_of(const File& file) {

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <cstdint>
+#include <memory>
 
 #include "headrace/file.hpp"
-#include "headrace/span.hpp"
 #include "storage/backend.hpp"
 
 // What a format needs of a File beyond its public interface.
@@ -14,8 +13,8 @@ void require_readable(const File& file);
 
 storage::Identity identity_of(const File& file);
 
-/// The first `size` bytes as a read-only mapping, which the result owns. Empty if the storage
-/// cannot be mapped.
-Span map_lazily(const File& file, std::uint64_t size);
+/// While the result lives, the kernel fetches only what reads of this file ask for. It otherwise
+/// takes neighbouring reads for a scan, and fetches up to the disk's `read_ahead_kb` beyond them.
+[[nodiscard]] std::shared_ptr<const void> without_read_ahead(const File& file);
 
 }  // namespace headrace::engine

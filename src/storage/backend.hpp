@@ -128,8 +128,9 @@ class Backend {
   /// Not null if its bytes move by requests, for which no thread waits, and not by `move`.
   virtual Remote* remote() noexcept { return nullptr; }
 
-  /// The first `size` bytes, each page read when it is touched. Empty if they cannot be mapped.
-  virtual base::Mapping map_lazily(std::uint64_t /*size*/) { return {}; }
+  /// Between these two, the kernel fetches no more than each read asks for. Calls may nest.
+  virtual void stop_reading_ahead() noexcept {}
+  virtual void resume_reading_ahead() noexcept {}
 
   virtual Choice choose(const Pattern& pattern) = 0;
   /// Prepares a range for writes by several threads, and finds out early if there is no room.

@@ -155,15 +155,16 @@ def test_the_dictionaries_of_other_columns_are_not_read(put, format, compression
 
 @pytest.mark.parametrize("compression", [None, "lz4"])
 @pytest.mark.parametrize("format", FORMATS)
-def test_other_columns_stay_on_the_disk(put, format, compression):
-    expected = wide_table(128 * KiB, 4)
+@pytest.mark.parametrize(("rows", "batches"), [(128 * KiB, 4), (8 * KiB, 30)])
+def test_other_columns_stay_on_the_disk(put, format, compression, rows, batches):
+    expected = wide_table(rows, batches)
     path = put(encode(expected, format=format, compression=compression))
     hr.page_cache.evict(path)
     if hr.page_cache.resident(path).cached_pages:
         pytest.skip("this file system keeps its files in memory")
     assert_same(read_ipc(path, "cpu", ["c5"], route="buffered"), expected.select(["c5"]))
     cached, total = hr.page_cache.resident(path)
-    assert cached < total / 2
+    assert cached < total * 0.18  # The column is 15% of the file.
 
 
 def test_a_reader_that_copies_is_given_the_values(put, monkeypatch):

@@ -112,6 +112,7 @@ Table read_table(const IpcSource& source, const OpenReader& open, const ReadOpti
 Table read_ipc(const Location& location, const OpenReader& open, const ReadOptions& options) {
   const File file = location.open();
   engine::require_readable(file);
+  const auto exact = options.columns ? engine::without_read_ahead(file) : nullptr;
   const FileStamp stamp = file.stamp();
   // A change to the file is the real cause of whatever else seems wrong with it.
   try {

@@ -120,9 +120,13 @@ base::Mapping LocalFile::map(std::uint64_t offset, std::uint64_t size) {
   return map_present(file_, offset, size);
 }
 
-// Through the file's own descriptor, so that a rename cannot mix two files.
-base::Mapping LocalFile::map_lazily(std::uint64_t size) {
-  return base::Mapping::of_file(file_.fd(), 0, size);
+void LocalFile::stop_reading_ahead() noexcept {
+  ++exact_readers_;
+  posix_fadvise(file_.fd(), 0, 0, POSIX_FADV_RANDOM);
+}
+
+void LocalFile::resume_reading_ahead() noexcept {
+  if (--exact_readers_ == 0) posix_fadvise(file_.fd(), 0, 0, POSIX_FADV_NORMAL);
 }
 
 Cached LocalFile::cached(const Pattern& pattern) {
@@ -179,6 +183,7 @@ void LocalFile::move(Direction direction, const Choice& choice, std::span<const 
 void LocalFile::read_buffered(std::span<const Extent> extents, std::byte* base) const {
   base::Descriptor own;
   if (extents.size() >= extents_worth_a_descriptor) own = file_.reopen(O_RDONLY);
+  if (own && exact_readers_ > 0) posix_fadvise(own.get(), 0, 0, POSIX_FADV_RANDOM);
   const int fd = own ? own.get() : file_.fd();
   const std::shared_lock lock(size_lock(identity()));
   for (const Extent& extent : extents) file_.read(fd, extent.offset, extent.in(base), extent.size);

@@ -31,7 +31,8 @@ class LocalFile final : public Backend, public Facts {
             std::byte* base, base::RouteBytes& moved) override;
   Version version() override;
   base::Mapping map(std::uint64_t offset, std::uint64_t size) override;
-  base::Mapping map_lazily(std::uint64_t size) override;
+  void stop_reading_ahead() noexcept override;
+  void resume_reading_ahead() noexcept override;
   std::shared_ptr<const cuda::CufileHandle> cufile() override;
   std::shared_ptr<const cuda::CufileHandle> own_cufile() const override;
   void note_change() override { ++*changes_; }
@@ -66,6 +67,7 @@ class LocalFile final : public Backend, public Facts {
   ChangeCount changes_ = change_count_of(file_.identity());
   base::Lazy<DirectIo> direct_;
   base::Lazy<CufileIo> cufile_;
+  std::atomic<int> exact_readers_ = 0;  // Those who have stopped the reading ahead.
   std::atomic<bool> name_synced_ = false;
   std::atomic<int> sync_failure_ = 0;
 };
