@@ -20,8 +20,8 @@ class FileState;
 /// What a write to a file changes, and a new name or new permissions do not.
 struct FileStamp {
   std::uint64_t size = 0;
-  std::uint64_t modified =
-      0;  ///< In nanoseconds. 0 for a URL, whose every read checks its version.
+  /// In nanoseconds. 0 for a URL, whose every read checks its version.
+  std::uint64_t modified = 0;
 
   friend bool operator==(const FileStamp&, const FileStamp&) = default;
 };
@@ -39,7 +39,8 @@ class HEADRACE_API File {
   /// then begin where the last ended and leave no hole; others throw UnsupportedOperation.
   static File open(const std::string& location, const OpenOptions& options = {});
 
-  /// As given to `open`, less the user, password and query of a URL.
+  /// As given to `open`, with `~`, `file:` and `s3a:` resolved, and less the user, password and
+  /// query of a URL.
   const std::string& location() const noexcept;
   Mode mode() const noexcept;
   Route route() const noexcept;

@@ -17,7 +17,7 @@ namespace headrace {
 class HEADRACE_API Location {
  public:
   struct Named {
-    std::string name;                 ///< As given, with any secret that a URL holds.
+    std::string name;                 ///< In its plain spelling, with any secret that a URL holds.
     std::optional<Route> route = {};  ///< For a path, the `route` setting if not given.
     RemoteOptions remote = {};
   };

@@ -68,6 +68,7 @@ safetensors::View GivenTensors::take(nb::handle object) {
 }
 
 void GivenTensors::order(nb::handle object, const Memory& memory) {
+  if (ordering_.if_automatic() != nullptr) follow_copies(memory.lender, ordering_);
   const std::optional<Context> context = memory.span.context();
   if (!context) return;
   context_ = context;

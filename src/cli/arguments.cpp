@@ -181,6 +181,8 @@ void add_load(CLI::App& parent, std::optional<Command>& chosen) {
   add_value(app, "--route", options.route, parse_route,
             "auto, buffered, direct, mapped or cufile (default: the route setting)")
       ->type_name("ROUTE");
+  app.add_option("--variant", options.variant, "Of a model folder's weights, such as fp16")
+      ->type_name("NAME");
   app.add_flag("--all", options.all, "List every tensor, and not only the first ten");
   add_access(app, options.access);
   add_json(app, options.json);

@@ -1,6 +1,7 @@
 #include "headrace/copy.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <vector>
 
@@ -97,11 +98,15 @@ void copy_directly(std::span<const Copy* const> copies, std::span<const Context>
 }
 
 /// Completes `outcome` when `end` has happened, or its context has failed.
-void follow(const std::shared_ptr<engine::Outcome>& outcome, const Event& end,
-            std::uint64_t bytes) {
-  engine::watch([outcome, end, bytes] {
+void follow(const std::shared_ptr<engine::Outcome>& outcome, const Event& end, const Copy& one) {
+  // The guards last as long as the owners, which the outcome keeps.
+  const std::array guards = {one.destination.guard(), one.source.guard()};
+  engine::watch([outcome, end, guards, bytes = one.source.size()] {
     try {
       if (!end.done()) return engine::Sight::nothing_new;
+      for (const Span::Guard* guard : guards) {
+        if (guard != nullptr) guard->require_memory();
+      }
     } catch (...) {
       outcome->fail(std::current_exception());
     }
@@ -129,7 +134,7 @@ Future queue_directly(const Copy& one, const Stream& given, const After& after) 
   if (one.source.size() != 0) queue(one, stream.handle());
   try {
     end.record(stream);
-    follow(outcome, end, one.source.size());
+    follow(outcome, end, one);
   } catch (...) {
     current->StreamSynchronize(stream.handle());  // Nothing else would keep the memory.
     throw;

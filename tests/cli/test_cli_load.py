@@ -96,6 +96,14 @@ def test_what_cannot_be_loaded_is_named_with_the_cause(cli, tmp_path, name, cont
     assert re.search(f"{name}.*{cause}", cli.error("load", tmp_path / name, status=1))
 
 
+def test_a_variant_is_loaded_on_request(cli, checkpoint, tmp_path):
+    hr.safetensors.save({"half": np.ones(2, "f2")}, tmp_path / "model.fp16.safetensors")
+    load = ("load", tmp_path, "--device", "cpu")
+    assert "float16" not in cli.run(*load).stdout
+    assert "float16" in cli.run(*load, "--variant", "fp16").stdout
+    assert "no variant 'bf16'" in cli.error(*load, "--variant", "bf16", status=1)
+
+
 def test_more_than_the_host_s_memory_is_refused(cli, tmp_path):
     np.lib.format.open_memmap(tmp_path / "sparse.npy", "w+", "u1", (8 << 40,))
     message = cli.error("load", tmp_path / "sparse.npy", "--device", "cpu", status=1)
