@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 
 #include <cstring>
 #include <shared_mutex>
+#include <utility>
 
 #include "base/failure.hpp"
 #include "storage/local/file_locks.hpp"
@@ -32,6 +34,16 @@ base::Mapping map(const Handle& file, std::uint64_t offset, std::uint64_t end) {
   base::fail_io(code, base::format("read bytes [{}, {}) of", offset, end), file.location());
 }
 
+/// The kernel copies, so that a page which a truncation has taken away gives false and not SIGBUS.
+bool copy_or_fail(std::byte* to, std::byte* from, std::size_t size) {
+  const iovec destination = {to, size};
+  const iovec source = {from, size};
+  const ssize_t copied = process_vm_readv(getpid(), &destination, 1, &source, 1, 0);
+  if (copied >= 0 || errno == EFAULT || errno == ENOMEM) return std::cmp_equal(copied, size);
+  std::memcpy(to, from, size);  // A sandbox forbids the call.
+  return true;
+}
+
 }  // namespace
 
 void require_mappable(const std::string& location, bool writes) {
@@ -53,10 +65,10 @@ void copy_mapped(const Handle& file, std::span<const Extent> extents, std::byte*
   const std::shared_lock lock(size_lock(file.identity()));
   const base::Mapping mapping = map(file, start, end);
   for (const Extent& extent : extents) {
-    if (!mapping.populate(/*for_writing=*/false, extent.offset - start, extent.size)) {
+    if (!mapping.populate(/*for_writing=*/false, extent.offset - start, extent.size) ||
+        !copy_or_fail(extent.in(base), mapping.data() + (extent.offset - start), extent.size)) {
       fail_absent(file, extent.offset, extent.offset + extent.size);
     }
-    std::memcpy(extent.in(base), mapping.data() + (extent.offset - start), extent.size);
   }
 }
 
