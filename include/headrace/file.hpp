@@ -29,6 +29,9 @@ struct FileStamp {
 /// An open file. It has no position: every transfer names its offset, and any number of threads may
 /// use it at once. Copies share it. When the last copy and transfer are gone it is closed, and an
 /// atomic write that was never closed is discarded. One that has been moved from is closed.
+///
+/// Transfers that share a byte of it take effect in the order of their submission, if either is a
+/// write. All others run side by side.
 class HEADRACE_API File {
  public:
   /// Opens a path, or a URL: http://, https://, s3://bucket/key, webhdfs:// or swebhdfs://. Throws

@@ -20,8 +20,8 @@ def examples(page):
 def test_examples_run(page, tmp_path):
     (tmp_path / "data.bin").write_bytes(bytes(range(256)) * 64)
     program = "\n".join(examples(page))
-    if "import zarr" in program and sys.version_info < (3, 11):
-        pytest.skip("zarr 3 needs Python 3.11")
+    if "import zarr" in program:
+        pytest.importorskip("zarr", minversion="3")
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, timeout=60
     )

@@ -60,7 +60,7 @@ TEST(Names, ShowNoSecret) {
       {"s3://bucket/a?b#c", "s3://bucket/a?b#c"},
       {"webhdfs://host/a?b?delegation=SECRET", "webhdfs://host/a?b"},
       {"ftp://me:SECRET@host/a", "ftp://host/a"},
-      {"some/http://path?kept", "some/http://path?kept"}};
+      {"./some/http://path?kept", "./some/http://path?kept"}};
   for (const auto& [given, shown] : cases) EXPECT_EQ(Location(given).name(), shown);
   EXPECT_ERROR(UnsupportedOperation, diagnose("http://host/a?SECRET"), "'http://host/a'", "URL");
 }

@@ -33,16 +33,17 @@ class HostMover final : public Mover {
 }  // namespace
 
 void move_on_host(const Job& job, const Task& task, std::byte* slot) {
-  if (task.direction == Direction::write) {
+  const bool staged = slot != nullptr && task.way == Way::staged;
+  if (staged && task.direction == Direction::write) {
     for (const auto& [address, at, size] : task.segments)
       std::memcpy(slot + at, base::pointer_to(address), size);
   }
   const base::RouteBytes moved = job.access(task, slot);
-  if (task.direction == Direction::read) {
+  if (staged && task.direction == Direction::read) {
     for (const auto& [address, at, size] : task.segments)
       std::memcpy(base::pointer_to(address), slot + at, size);
   }
-  job.outcome().count(task.direction, moved, task.way == Way::staged);
+  job.outcome().count(task.direction, moved, staged);
 }
 
 std::unique_ptr<Mover> host_mover(const Job& job) { return std::make_unique<HostMover>(job); }

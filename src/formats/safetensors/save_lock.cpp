@@ -4,6 +4,8 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include <optional>
+
 #include "base/wait.hpp"
 
 namespace headrace::safetensors {
@@ -12,20 +14,21 @@ namespace {
 // Each is a lock file that another save has removed, unless the file system's inode numbers drift.
 constexpr int most_lock_files = 100;
 
-/// Empty on failure, with `errno` set.
-base::Descriptor open_lock_file(const std::filesystem::path& path) {
+/// Empty if there can be none, and nothing if another save has just removed it.
+std::optional<base::Descriptor> open_lock_file(const std::filesystem::path& path) {
   constexpr int flags = O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
   // A mounted bucket stores a file when its maker closes it, which must not come after the removal.
-  const bool exists =
-      base::Descriptor(::open(path.c_str(), flags | O_WRONLY | O_CREAT | O_EXCL, DEFFILEMODE)) ||
-      errno == EEXIST;
-  if (!exists) {
-    errno = EACCES;
+  if (const int made = ::open(path.c_str(), flags | O_WRONLY | O_CREAT | O_EXCL, DEFFILEMODE);
+      made >= 0) {
+    close(made);
+  } else if (errno != EEXIST) {
     return base::Descriptor();
   }
   // NFS locks a file only for those who may write it.
-  base::Descriptor file(::open(path.c_str(), flags | O_RDWR));
-  return file ? std::move(file) : base::Descriptor(::open(path.c_str(), flags | O_RDONLY));
+  int fd = ::open(path.c_str(), flags | O_RDWR);
+  if (fd < 0) fd = ::open(path.c_str(), flags | O_RDONLY);
+  if (fd < 0 && errno == ENOENT) return {};
+  return base::Descriptor(fd);
 }
 
 bool is_named(const base::Descriptor& file, const std::filesystem::path& path) {
@@ -34,7 +37,7 @@ bool is_named(const base::Descriptor& file, const std::filesystem::path& path) {
   // Opening makes a network file system look the name up afresh.
   const base::Descriptor again(
       ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
-  return fstat(file.get(), &held) == 0 && lstat(path.c_str(), &named) == 0 &&
+  return file && fstat(file.get(), &held) == 0 && lstat(path.c_str(), &named) == 0 &&
          held.st_ino == named.st_ino;
 }
 
@@ -47,6 +50,7 @@ void SaveLock::Held::release() noexcept {
 
 bool SaveLock::Held::take(base::Descriptor opened) {
   descriptor = std::move(opened);
+  if (!descriptor) return false;
   bool locked = false;
   base::poll_until([&] {
     locked = flock(descriptor.get(), LOCK_EX | LOCK_NB) == 0;
@@ -59,10 +63,11 @@ SaveLock::SaveLock(const std::filesystem::path& folder) : file_path_(folder / ".
   folder_.take(base::Descriptor(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)));
   for (int tried = 0; tried < most_lock_files; ++tried) {
     file_.release();
-    base::Descriptor file = open_lock_file(file_path_);
-    if (!file && errno == ENOENT) continue;
-    if (!file_.take(std::move(file)) || is_named(file_.descriptor, file_path_)) break;
+    std::optional<base::Descriptor> file = open_lock_file(file_path_);
+    if (!file) continue;
+    if (!file_.take(*std::move(file)) || is_named(file_.descriptor, file_path_)) break;
   }
+  if (!file_.descriptor) return;
   // Whoever may save here may lock it.
   struct stat of_folder = {};
   struct stat of_file = {};
