@@ -20,6 +20,8 @@ namespace {
 
 // A shorter write has too few tasks side by side to repay the two system calls.
 constexpr std::uint64_t least_reserved = MiB;
+// This much is one task whatever the settings, and asking for the size takes a tenth of its time.
+constexpr std::uint64_t most_unclamped = 16 * KiB;
 // More are asked only at the start and the end, or the cost would be that of guards times tasks.
 constexpr std::size_t most_guards_for_each_task = 64;
 
@@ -133,6 +135,14 @@ void Job::open(std::uint32_t target, bool create) {
                                            create);
 }
 
+bool Job::fits_last_size() const {
+  if (request_.pieces.size() != 1 || request_.entries.size() != 1) return false;
+  const Piece& piece = request_.pieces.front();
+  const Entry& entry = request_.entries.front();
+  return entry.direction == Direction::read && !entry.from_end && piece.size <= most_unclamped &&
+         piece.offset + piece.size <= files_.front()->last_size();
+}
+
 void Job::clamp() {
   std::vector<std::uint64_t> sizes(files_.size());
   for (std::size_t i = 0; i < files_.size(); ++i) {
@@ -175,6 +185,7 @@ void Job::refuse_overlap_through_aliases() const {
 }
 
 void Job::gather_runs() {
+  runs_.clear();
   // Ordered by direction and place first: a task may span files, but not those.
   std::map<std::tuple<Direction, std::uint32_t, std::uint32_t>, Pieces> groups;
   for (const Entry& entry : request_.entries) {

@@ -30,6 +30,9 @@ class Job {
   std::vector<std::uint32_t> unopened() const;
   /// May run for several targets at once. Without `create`, a missing file to write stays unopened.
   void open(std::uint32_t target, bool create);
+  /// Whether it is one short read within the size that its open file last had. It may then skip
+  /// `clamp`, and if its one task throws EndOfFile, begin again from there.
+  bool fits_last_size() const;
   /// Fits the reads to their files, as a stream will find them if the job is in one. Throws
   /// EndOfFile if one is short and may not be.
   void clamp();

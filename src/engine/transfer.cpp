@@ -5,6 +5,7 @@
 #include "engine/movers/mover.hpp"
 #include "engine/remote/traffic.hpp"
 #include "engine/watcher.hpp"
+#include "headrace/error.hpp"
 #include "headrace/interrupt.hpp"
 
 namespace headrace::engine {
@@ -149,7 +150,12 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     };
     if (!base::spin_until(may_start)) return pass_gate();
     note_past_gate();
-    job_->clamp();
+    unclamped_ = position_ == nullptr && job_->fits_last_size();
+    plan_here();
+  }
+
+  void plan_here() {
+    if (!unclamped_) job_->clamp();
     job_->plan();
     move(/*on_caller=*/true);
   }
@@ -250,11 +256,25 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     } else {
       const bool here =
           on_caller ? outcome_->progress().total <= most_bytes_for_caller : count == 1;
+      if (unclamped_ && count == 1) return move_unclamped();
       if (here && position_ == nullptr) {
         return Sweep(count, outcome_, visit, [this] { step(&Transfer::finish); }).run_here();
       }
       share_out(sweep(count, visit, then(&Transfer::finish)), count, here);
     }
+  }
+
+  void move_unclamped() {
+    const auto visit = [this](Sweep::Cursor& cursor) {
+      try {
+        move_tasks(*job_, cursor);
+      } catch (const EndOfFile&) {
+        unclamped_ = false;  // The file has shrunk since its size was last asked for.
+      }
+    };
+    Sweep(1, outcome_, visit, [this] {
+      step(unclamped_ ? &Transfer::finish : &Transfer::plan_here);
+    }).run_here();
   }
 
   /// Once the state is `moving`, only the sweep may end the transfer, so this must not throw then.
@@ -307,6 +327,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   const bool needs_cuda_;
   std::shared_ptr<Outcome> outcome_;
   Position* position_ = nullptr;  // The outcome's.
+  bool unclamped_ = false;
   bool ended_remote_ = false;
 
   std::mutex mutex_;  // Guards what follows. Held across calls into CUDA until the gate is open.

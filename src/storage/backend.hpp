@@ -125,6 +125,9 @@ class Backend {
   virtual const std::string& location() const = 0;
   virtual Identity identity() const = 0;
   virtual std::uint64_t size() = 0;
+  /// What `size` last gave, at no cost. 0 if that is not kept, or a read beyond the end could do
+  /// more than come short.
+  virtual std::uint64_t last_size() const noexcept { return 0; }
   /// Not null if its bytes move by requests, for which no thread waits, and not by `move`.
   virtual Remote* remote() noexcept { return nullptr; }
 

@@ -89,7 +89,12 @@ Handle LocalFile::open(const Opening& opening) {
 
 std::uint64_t LocalFile::size() {
   const std::shared_lock lock(size_lock(identity()));
-  return file_.size();
+  const std::uint64_t size = file_.size();
+  // Only these take a short read through the page cache.
+  if (route_ == Route::automatic || route_ == Route::buffered) {
+    last_size_.store(size, std::memory_order_relaxed);
+  }
+  return size;
 }
 
 Choice LocalFile::choose(const Pattern& pattern) {

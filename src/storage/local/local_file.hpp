@@ -25,6 +25,7 @@ class LocalFile final : public Backend, public Facts {
   const std::string& location() const override { return file_.location(); }
   Identity identity() const override { return file_.identity(); }
   std::uint64_t size() override;
+  std::uint64_t last_size() const noexcept override { return last_size_; }
   Choice choose(const Pattern& pattern) override;
   void reserve(Bounds range, Reserving step) override;
   void move(Direction direction, const Choice& choice, std::span<const Extent> extents,
@@ -68,6 +69,7 @@ class LocalFile final : public Backend, public Facts {
   base::Lazy<DirectIo> direct_;
   base::Lazy<CufileIo> cufile_;
   std::atomic<int> exact_readers_ = 0;  // Those who have stopped the reading ahead.
+  std::atomic<std::uint64_t> last_size_ = 0;
   std::atomic<bool> name_synced_ = false;
   std::atomic<int> sync_failure_ = 0;
 };
