@@ -1,7 +1,6 @@
 #include "engine/job.hpp"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <set>
 #include <tuple>
@@ -13,54 +12,16 @@
 #include "engine/overlap.hpp"
 #include "engine/remote/claims.hpp"
 #include "engine/sort.hpp"
+#include "engine/stretches.hpp"
 #include "storage/remote/remote.hpp"
 
 namespace headrace::engine {
 namespace {
 
-// A shorter write has too few tasks side by side to repay the two system calls.
-constexpr std::uint64_t least_reserved = MiB;
 // This much is one task whatever the settings, and asking for the size takes a tenth of its time.
 constexpr std::uint64_t most_unclamped = 16 * KiB;
 // More are asked only at the start and the end, or the cost would be that of guards times tasks.
 constexpr std::size_t most_guards_for_each_task = 64;
-
-/// Calls `visit(offset, size)` for each range of a run, after joining the pieces that touch.
-template <class Visit>
-void for_each_stretch(const Run& run, Visit visit) {
-  std::uint64_t start = run.pieces.front().offset;
-  std::uint64_t end = start;
-  for (const Piece& piece : run.pieces) {
-    if (piece.offset > end) {
-      visit(start, end - start);
-      start = piece.offset;
-    }
-    end = std::max(end, piece.offset + piece.size);
-  }
-  visit(start, end - start);
-}
-
-storage::Choice choose(storage::Backend& file, const Run& run, storage::Pattern pattern) {
-  for_each_stretch(run, [&](std::uint64_t, std::uint64_t size) {
-    pattern.bytes += size;
-    ++pattern.stretches;
-  });
-  std::array<std::uint64_t, storage::most_samples> samples = {};
-  const std::size_t count =
-      std::clamp<std::uint64_t>(pattern.bytes / MiB + pattern.stretches, 4, samples.size());
-  std::size_t taken = 0;
-  std::uint64_t passed = 0;
-  for_each_stretch(run, [&](std::uint64_t offset, std::uint64_t size) {
-    for (; taken < count; ++taken) {
-      const std::uint64_t position = storage::sample_position(taken, count, pattern.bytes);
-      if (position >= passed + size) break;
-      samples[taken] = offset + (position - passed);
-    }
-    passed += size;
-  });
-  pattern.samples = std::span(samples).first(count);
-  return file.choose(pattern);
-}
 
 std::shared_ptr<storage::Backend> remote_for(const Target& target) {
   const Mode writing = target.reads ? Mode::update : Mode::write;
@@ -148,7 +109,7 @@ void Job::clamp() {
   for (std::size_t i = 0; i < files_.size(); ++i) {
     if (!files_[i] || !request_.targets[i].reads) continue;
     // In this order, as a write that ends in between is then counted by the size.
-    if (in_stream_) sizes[i] = QueuedWrite::furthest_end(files_[i]->identity());
+    if (submitted_to_stream_) sizes[i] = QueuedWrite::furthest_end(files_[i]->identity());
     if (Position* const position = outcome_->position()) {
       sizes[i] = std::max(sizes[i], position->furthest_write(i));
     }
@@ -215,9 +176,9 @@ void Job::plan() {
         std::all_of(run.pieces.begin(), run.pieces.end(), [&](const Piece& piece) {
           return request_.entries[piece.entry].span.kind() == MemoryKind::device;
         });
-    run.choice =
-        choose(file_of(run), run,
-               {.direction = run.direction, .to_device = to_device, .in_stream = in_stream_});
+    run.choice = choose_for_run(
+        file_of(run), run,
+        {.direction = run.direction, .to_device = to_device, .in_stream = in_stream_});
     outcome_->explain(run.choice.reason);
     if (run.choice.route == Route::cufile) outcome_->note(run.choice.cufile_path);
     if (in_stream_ && run.direction == Direction::write) {
@@ -293,27 +254,7 @@ void Job::leave_cufile_to_reaper() const {
 
 void Job::prepare() const {
   require_memory();
-  std::vector<std::pair<storage::Backend*, storage::Bounds>> large;
-  for (const Run& run : runs_) {
-    // Buffered writes take turns at the file's lock whatever is reserved.
-    if (run.direction == Direction::read || run.choice.route == Route::buffered) continue;
-    for_each_stretch(run, [&](std::uint64_t offset, std::uint64_t size) {
-      if (size >= least_reserved) large.push_back({&file_of(run), {offset, offset + size}});
-    });
-  }
-  std::size_t taken = 0;
-  try {
-    for (const auto& [file, range] : large) {
-      file->reserve(range, storage::Reserving::take_blocks);
-      ++taken;
-    }
-    for (const auto& [file, range] : large) file->reserve(range, storage::Reserving::extend);
-  } catch (const IoError&) {
-    for (const auto& [file, range] : std::span(large).first(taken)) {
-      file->reserve(range, storage::Reserving::give_back);
-    }
-    throw;
-  }
+  reserve_room(runs_, files_);
 }
 
 base::RouteBytes Job::access(const Task& task, std::byte* slot) const {

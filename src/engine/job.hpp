@@ -93,6 +93,7 @@ class Job {
   Request request_;
   bool allow_short_;
   bool in_stream_;
+  bool submitted_to_stream_ = in_stream_;
   bool planned_ = false;
   Resources resources_;
   StagingBudget staging_{resources_.staging_bytes};

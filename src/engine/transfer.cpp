@@ -2,6 +2,7 @@
 
 #include "base/logging.hpp"
 #include "engine/admission.hpp"
+#include "engine/handover.hpp"
 #include "engine/movers/mover.hpp"
 #include "engine/remote/traffic.hpp"
 #include "engine/watcher.hpp"
@@ -30,10 +31,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     return self;
   }
 
-  explicit Transfer(std::unique_ptr<Job> job)
-      : job_(std::move(job)),
-        pool_size_(job_->resources().pool_size()),
-        needs_cuda_(job_->may_call_cuda()) {}
+  explicit Transfer(std::unique_ptr<Job> job) : job_(std::move(job)), handover_(*job_) {}
 
   const std::shared_ptr<Outcome>& outcome() const noexcept { return outcome_; }
 
@@ -52,79 +50,30 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   }
 
   Remainder give_up() {
-    std::unique_lock lock(mutex_);
-    if (!needs_cuda_ && past_gate_ && !uses_staging_ && state_ != State::taken) {
-      if (std::exchange(with_streams_, true)) return {};
-      position_->note_in_stream();
-      if (const auto sweep = sweep_.lock()) {
-        Workers::for_streams().post(sweep, std::max(tickets_, 1U), /*brief=*/false, pool_size_);
-      }
-      return {};
-    }
-    if (with_streams_ || (state_ != State::waiting && state_ != State::moving)) return {};
-    if (job_->contexts().size() > 1) return {};  // A stream serves one.
-    std::size_t tasks_done = 0;
-    if (state_ == State::moving) {
-      const std::shared_ptr<Sweep> sweep = sweep_.lock();
-      if (!sweep) return {};
-      state_ = State::halting;
-      lock.unlock();
-      tasks_done = sweep->cut_short();
-      lock.lock();
-      halted_.wait(lock, [this] { return state_ != State::halting; });
-    }
-    state_ = State::taken;
-    job_->enter_stream(tasks_done);
+    const std::optional<std::size_t> tasks_done = handover_.take();
+    if (!tasks_done) return {};
+    job_->enter_stream(*tasks_done);
     return {std::move(job_), std::move(gate_)};
   }
 
  private:
   using Step = void (Transfer::*)();
 
-  /// Only a transfer with a position can be taken, so the others keep no state.
-  enum class State : std::uint8_t {
-    busy,     ///< In a step, or between two that follow at once.
-    waiting,  ///< For its gate, its position or a first worker. It has touched no file.
-    moving,   ///< Its tasks are being handed out by `sweep_`.
-    halting,  ///< Someone waits for the tasks under way, to take the rest.
-    taken,
-  };
-
-  static bool is_staged(const Task& task) { return task.way == Way::staged; }
-
   void adopt(std::shared_ptr<Outcome> outcome) noexcept {
     outcome_ = std::move(outcome);
     position_ = outcome_->position();
-  }
-
-  void enter(State state) {
-    if (position_ == nullptr) return;
-    const std::lock_guard lock(mutex_);
-    state_ = state;
-  }
-
-  /// Returns whether the job is still this object's to drive.
-  bool resume() noexcept {
-    if (position_ == nullptr) return true;
-    const std::lock_guard lock(mutex_);
-    if (state_ == State::halting || state_ == State::taken) {
-      state_ = State::taken;
-      halted_.notify_all();
-      return false;
-    }
-    state_ = State::busy;
-    return true;
+    handover_.set_position(position_);
   }
 
   /// A step either hands the transfer on or throws; never both.
   void step(Step next) noexcept {
-    if (!resume()) return;
+    if (!handover_.resume()) return;
     try {
       if (!outcome_->stopping()) return (this->*next)();
     } catch (...) {
       outcome_->fail(std::current_exception());
     }
-    if (resume()) complete();
+    if (handover_.resume()) complete();
   }
 
   Then then(Step next) {
@@ -139,7 +88,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
             self->sweep(1, [](Sweep::Cursor& cursor) { cursor.next(); }, self->then(next)), 1, 1);
       } catch (...) {
         self->outcome_->fail(std::current_exception());
-        if (self->resume()) self->complete();
+        if (self->handover_.resume()) self->complete();
       }
     };
   }
@@ -149,7 +98,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
       return gate_.open() && (position_ == nullptr || position_->due());
     };
     if (!base::spin_until(may_start)) return pass_gate();
-    note_past_gate();
+    handover_.note_past_gate();
     unclamped_ = position_ == nullptr && job_->fits_last_size();
     plan_here();
   }
@@ -162,15 +111,16 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
 
   void pass_gate() {
     if (gate_.was_open()) return await_position();
-    enter(State::waiting);
+    handover_.note_waiting();
     watch([self = shared_from_this()] { return self->look_at_gate(); });
   }
 
   Sight look_at_gate() noexcept {
     try {
-      const std::lock_guard lock(mutex_);
-      if (state_ == State::taken) return Sight::end;
-      if (!outcome_->stopping() && !gate_.open()) return Sight::nothing_new;
+      bool passes = false;
+      const auto look = [&] { passes = outcome_->stopping() || gate_.open(); };
+      if (!handover_.unless_taken(look)) return Sight::end;
+      if (!passes) return Sight::nothing_new;
     } catch (...) {
       outcome_->fail(std::current_exception());
     }
@@ -178,17 +128,11 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     return Sight::end;
   }
 
-  void note_past_gate() {
-    if (position_ == nullptr) return;
-    const std::lock_guard lock(mutex_);
-    past_gate_ = true;
-  }
-
   void await_position() {
     if (position_ == nullptr) return job_->planned() ? move_planned() : open_files();
-    note_past_gate();
+    handover_.note_past_gate();
     const Then wake = then_on_worker(&Transfer::begin_when_due);
-    enter(State::waiting);
+    handover_.note_waiting();
     // A cancellation may have come before there was a position to tell.
     if (outcome_->stopping() || !position_->call_when_due(wake)) wake();
   }
@@ -234,11 +178,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   void move(bool on_caller) {
     job_->prepare();
     const std::size_t count = job_->tasks().size();
-    if (position_ != nullptr) {
-      job_->leave_cufile_to_reaper();
-      const std::lock_guard lock(mutex_);
-      uses_staging_ = !with_streams_ && std::ranges::any_of(job_->tasks(), is_staged);
-    }
+    handover_.note_planned(*job_);
     if (base::logs(LogLevel::debug)) {
       base::log(LogLevel::debug, "{}: {} tasks for up to {} workers", job_->request().describe(),
                 count, job_->workers());
@@ -277,15 +217,11 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     }).run_here();
   }
 
-  /// Once the state is `moving`, only the sweep may end the transfer, so this must not throw then.
+  /// Once the tasks are moving, only their sweep may end the transfer, so this must not throw then.
   void share_out(const std::shared_ptr<Sweep>& tasks, std::size_t count, bool here) {
     const unsigned workers = job_->workers();
-    if (position_ != nullptr) {
-      if (!here) Workers::instance().require_one();
-      const std::lock_guard lock(mutex_);
-      sweep_ = tasks;
-      state_ = State::moving;
-    }
+    if (!here && position_ != nullptr) Workers::instance().require_one();
+    handover_.note_moving(tasks);
     here ? tasks->run_here() : post(tasks, count, workers);
   }
 
@@ -295,16 +231,8 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   }
 
   void post(const std::shared_ptr<Sweep>& work, std::size_t count, unsigned workers) {
-    const auto tickets = static_cast<unsigned>(std::min<std::size_t>(count, workers));
-    bool with_streams = false;
-    if (position_ != nullptr) {
-      const std::lock_guard lock(mutex_);
-      sweep_ = work;
-      tickets_ = tickets;
-      with_streams = with_streams_;
-    }
-    (with_streams ? Workers::for_streams() : Workers::instance())
-        .post(work, tickets, count <= most_brief_tasks, pool_size_);
+    handover_.post(work, static_cast<unsigned>(std::min<std::size_t>(count, workers)),
+                   /*brief=*/count <= most_brief_tasks);
   }
 
   void finish() {
@@ -323,21 +251,11 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
 
   std::unique_ptr<Job> job_;
   cuda::Gate gate_;
-  const unsigned pool_size_;
-  const bool needs_cuda_;
+  Handover handover_;
   std::shared_ptr<Outcome> outcome_;
   Position* position_ = nullptr;  // The outcome's.
   bool unclamped_ = false;
   bool ended_remote_ = false;
-
-  std::mutex mutex_;  // Guards what follows. Held across calls into CUDA until the gate is open.
-  std::condition_variable halted_;
-  State state_ = State::busy;
-  bool past_gate_ = false;
-  bool uses_staging_ = false;   // Whose slots may be held by workers that wait for CUDA.
-  bool with_streams_ = false;   // Whether the threads that serve streams have taken it over.
-  std::weak_ptr<Sweep> sweep_;  // The latest.
-  unsigned tickets_ = 0;
 };
 
 Future submit(Request request, const After& after, bool allow_short) {

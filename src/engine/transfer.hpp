@@ -25,10 +25,7 @@ struct Remainder {
   cuda::Gate gate;
 };
 
-/// Frees a transfer from its need of the workers, for the sake of a stream that is to wait for it.
-/// Gives what the caller must now put into a stream. That has no job if the transfer cannot be
-/// taken at this moment, or has no need of CUDA and now runs on the threads that serve streams.
-/// Waits for the tasks under way, if they may call CUDA.
+/// It has no job unless the caller must now put that into a stream: see `Handover::take`.
 Remainder take_from_workers(Transfer& transfer);
 
 }  // namespace headrace::engine

@@ -133,7 +133,8 @@ def test_memory_does_not_grow_with_the_object(gpu, server, python, direction):
         import re, sys, headrace as hr
         def peak():
             return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
-        hr.config.set(staging_bytes="32MiB")
+        # Each request in flight has buffers of its own, and a busy server leaves more in flight.
+        hr.config.set(staging_bytes="32MiB", connections=32)
         options = dict(endpoint=sys.argv[1], region="any", anonymous=True)
         memory = hr.empty(160 << 20)
         # The stand-in's device memory counts as the host's once it has been touched.

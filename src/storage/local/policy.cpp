@@ -13,10 +13,14 @@ constexpr std::uint64_t least_direct_stretch = 256 * KiB;
 // With fewer ranges than this, a small transfer is over before more threads could help.
 constexpr std::uint64_t many_stretches = 16;
 
-Choice buffered(const Pattern& pattern, Cached cached, const std::string& why) {
+Choice buffered(const Pattern& pattern, Cached cached, std::string_view why) {
   Bottleneck bottleneck = cached == Cached::all ? Bottleneck::cores : Bottleneck::latency;
   if (pattern.direction == Direction::write) bottleneck = Bottleneck::lock;
-  return {.route = Route::buffered, .bottleneck = bottleneck, .reason = "buffered: " + why};
+  constexpr std::string_view prefix = "buffered: ";
+  Choice choice = {.route = Route::buffered, .bottleneck = bottleneck};
+  choice.reason.reserve(prefix.size() + why.size());  // Each allocation shows in a small read.
+  choice.reason.append(prefix).append(why);
+  return choice;
 }
 
 Choice direct(Route route, const DirectIo& io, const char* reason) {
@@ -47,7 +51,7 @@ Choice choose_route(Route requested, const Pattern& pattern, Facts& facts) {
   const bool small = pattern.bytes < least_direct_bytes;
   const Cached cached =
       small && pattern.stretches < many_stretches ? Cached::all : facts.cached(pattern);
-  const auto through_cache = [&](const std::string& why) { return buffered(pattern, cached, why); };
+  const auto through_cache = [&](std::string_view why) { return buffered(pattern, cached, why); };
   if (requested == Route::buffered) return through_cache("as requested");
   if (small) return through_cache("the transfer is small");
   if (cached == Cached::all) return through_cache("the range is in the page cache");

@@ -1,0 +1,95 @@
+#include "engine/handover.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace headrace::engine {
+
+Handover::Handover(const Job& job)
+    : pool_size_(job.resources().pool_size()),
+      needs_cuda_(job.may_call_cuda()),
+      fits_one_stream_(job.contexts().size() <= 1) {}
+
+bool Handover::resume() noexcept {
+  if (position_ == nullptr) return true;
+  const std::lock_guard lock(mutex_);
+  if (state_ == State::halting || state_ == State::taken) {
+    state_ = State::taken;
+    halted_.notify_all();
+    return false;
+  }
+  state_ = State::busy;
+  return true;
+}
+
+void Handover::note_waiting() {
+  if (position_ == nullptr) return;
+  const std::lock_guard lock(mutex_);
+  state_ = State::waiting;
+}
+
+void Handover::note_past_gate() {
+  if (position_ == nullptr) return;
+  const std::lock_guard lock(mutex_);
+  past_gate_ = true;
+}
+
+void Handover::note_planned(const Job& job) {
+  if (position_ == nullptr) return;
+  job.leave_cufile_to_reaper();
+  const auto is_staged = [](const Task& task) { return task.way == Way::staged; };
+  const std::lock_guard lock(mutex_);
+  uses_staging_ = !on_stream_threads_ && std::ranges::any_of(job.tasks(), is_staged);
+}
+
+void Handover::note_moving(const std::shared_ptr<Sweep>& tasks) {
+  if (position_ == nullptr) return;
+  const std::lock_guard lock(mutex_);
+  sweep_ = tasks;
+  state_ = State::moving;
+}
+
+void Handover::post(const std::shared_ptr<Sweep>& sweep, unsigned tickets, bool brief) {
+  bool on_stream_threads = false;
+  if (position_ != nullptr) {
+    const std::lock_guard lock(mutex_);
+    sweep_ = sweep;
+    tickets_ = tickets;
+    on_stream_threads = on_stream_threads_;
+  }
+  Workers& workers = on_stream_threads ? Workers::for_streams() : Workers::instance();
+  workers.post(sweep, tickets, brief, pool_size_);
+}
+
+// The tickets that the workers hold stay good: whoever comes first takes the next number.
+void Handover::move_to_stream_threads() {
+  on_stream_threads_ = true;
+  position_->note_in_stream();
+  if (const auto sweep = sweep_.lock()) {
+    Workers::for_streams().post(sweep, tickets_, /*brief=*/false, pool_size_);
+  }
+}
+
+std::optional<std::size_t> Handover::take() {
+  std::unique_lock lock(mutex_);
+  if (on_stream_threads_ || state_ == State::taken) return {};
+  if (!needs_cuda_ && past_gate_ && !uses_staging_) {
+    move_to_stream_threads();
+    return {};
+  }
+  if (!fits_one_stream_) return {};
+  if (state_ == State::waiting) {
+    state_ = State::taken;
+    return 0;
+  }
+  const std::shared_ptr<Sweep> tasks = state_ == State::moving ? sweep_.lock() : nullptr;
+  if (!tasks) return {};
+  state_ = State::halting;
+  lock.unlock();
+  const std::size_t handed_out = tasks->cut_short();
+  lock.lock();
+  halted_.wait(lock, [this] { return state_ == State::taken; });
+  return handed_out;
+}
+
+}  // namespace headrace::engine
