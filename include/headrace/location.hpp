@@ -40,8 +40,8 @@ class HEADRACE_API Location {
   bool is_local() const;
   /// The file itself, if it is one.
   File open(Mode mode = Mode::read, bool atomic = false) const;
-  /// A name inside this folder, or beside this file, with the same options but for `size`.
-  /// `relative` is plain text, which may hold slashes. A URL keeps its query.
+  /// A name inside this folder, or beside this file, with the same options but for `size` and
+  /// `version_id`. `relative` is plain text, which may hold slashes. A URL keeps its query.
   Location child(std::string_view relative) const;
   Location sibling(std::string_view relative) const;
   /// The name and options by which another process finds the same file: a path is absolute, from

@@ -1,18 +1,29 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "headrace/export.hpp"
 #include "headrace/location.hpp"
 
-/// What a store offers beside reading and writing. Each call waits, and an InterruptScope may end
-/// it. A location of the wrong kind throws UnsupportedOperation.
+/// What a store offers beside reading and writing. The local file system is one too. Each call
+/// waits, and an InterruptScope may end it. What the store cannot do throws UnsupportedOperation.
 namespace headrace::remote {
 
-/// For any URL. Throws IoError if the server says anything but yes or no.
-HEADRACE_API bool exists(const Location& object);
+struct Abilities {
+  bool writes = false;  ///< And removes.
+  bool lists = false;
+  /// Whether its names are percent-encoded, as those of HTTP are.
+  bool encodes_names = false;
+  /// Whose library knows the user's credentials: "aws", "google", "azure", "hub", or nobody's.
+  std::string_view vendor = {};
+};
+
+/// Makes no request. Throws InvalidArgument for a scheme that is unknown.
+HEADRACE_API Abilities abilities(const Location& location);
 
 struct Entry {
   std::string name;  ///< From the folder on, with no slash at either end.
@@ -20,11 +31,19 @@ struct Entry {
   bool is_folder = false;
 };
 
-/// For S3: the objects and folders in a folder or bucket, or with `recursive` all the objects under
-/// it. They are sorted by name.
+/// The file or folder, with no name, or nothing if there is none. A bucket has a folder as long as
+/// anything lies in that.
+HEADRACE_API std::optional<Entry> stat(const Location& location);
+
+/// Whether there is such a file. Throws IoError if the store says anything but yes or no.
+HEADRACE_API bool exists(const Location& object);
+
+/// The files and folders in a folder or bucket, or with `recursive` all the files under it. They
+/// are sorted by name, which is the store's own text: it may hold "..". Local links are followed,
+/// but those to folders are not entered.
 HEADRACE_API std::vector<Entry> list(const Location& folder, bool recursive = false);
 
-/// For S3. An object that is missing already is no error.
+/// A file that is missing already is no error.
 HEADRACE_API void remove(const Location& object);
 
 }  // namespace headrace::remote

@@ -17,20 +17,23 @@ namespace detail {
 class CredentialCache;
 }
 
+/// Both keys, or a token.
 struct Credentials {
-  std::string access_key;
-  std::string secret_key;
+  std::string access_key = {};
+  std::string secret_key = {};
   std::string session_token = {};
   /// When they stop working, if they do.
   std::optional<std::chrono::system_clock::time_point> expiry = {};
+  /// A bearer token, for the stores that take one.
+  std::string token = {};
 
   friend bool operator==(const Credentials&, const Credentials&) = default;
 };
 
-/// Where the credentials for S3 come from. Copies share what has been fetched.
+/// Where a store's credentials come from. Copies share what has been fetched.
 class HEADRACE_API CredentialSource {
  public:
-  /// `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and `AWS_SESSION_TOKEN`, read at each opening.
+  /// The store's usual variables, such as `AWS_ACCESS_KEY_ID`, read at each opening.
   CredentialSource() = default;
   CredentialSource(Credentials fixed);  // NOLINT(google-explicit-constructor)
   /// `fetch` is called at first use, ahead of each expiry, and when the store finds them expired or
@@ -65,6 +68,16 @@ struct RemoteOptions {
   std::optional<std::uint64_t> size = {};
   /// Sent with each request to the location's own origin, and never to another.
   std::vector<std::pair<std::string, std::string>> headers = {};
+  /// One version of the object, in a store that keeps several. Not for writing.
+  std::string version_id = {};
+  /// Checks a whole object against the store's checksum over TLS too, as over plain HTTP.
+  bool verify = false;
+  /// Whether an object with a `Content-Encoding` is decoded. If not, the stored bytes are read.
+  bool decode = true;
+  /// For a server that answers 403 for what it does not have.
+  bool forbidden_is_missing = false;
+  /// For a server whose nodes give one object different ETags.
+  bool ignore_etag = false;
 
   /// For each request, counting the first. From 1 to 100.
   unsigned attempts = 5;
@@ -77,12 +90,16 @@ struct RemoteOptions {
   /// `CURL_CA_BUNDLE`, or the system's.
   std::string ca_bundle = {};
 
-  /// S3: `AWS_ENDPOINT_URL_S3`, `AWS_ENDPOINT_URL` or Amazon's if empty.
+  /// The store's own if empty, unless a variable such as `AWS_ENDPOINT_URL` names another.
   std::string endpoint = {};
   /// S3: `AWS_REGION`, `AWS_DEFAULT_REGION` or "us-east-1" if empty. The store may name another.
   std::string region = {};
   Addressing addressing = Addressing::automatic;
-  /// S3: signs nothing.
+  /// S3: Amazon's FIPS and IPv6 endpoints. `AWS_USE_FIPS_ENDPOINT` and
+  /// `AWS_USE_DUALSTACK_ENDPOINT` if not given.
+  std::optional<bool> fips = {};
+  std::optional<bool> dual_stack = {};
+  /// Sends no credentials.
   bool anonymous = false;
   CredentialSource credentials = {};
 

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "headrace/error.hpp"
+#include "headrace/remote.hpp"
 
 namespace headrace::python {
 namespace {
@@ -64,8 +65,8 @@ bool to_flag(nb::handle value, const std::string& name) {
   return value.is(Py_True);
 }
 
-nb::object aws_function(const char* name) {
-  return nb::module_::import_("headrace._aws").attr(name);
+nb::object account_function(const char* name) {
+  return nb::module_::import_("headrace._accounts").attr(name);
 }
 
 struct Choices {
@@ -83,7 +84,13 @@ void apply(Choices& choices, const std::string& name, nb::handle value) {
   const auto text = [&] { return to_string_only(value, name); };
   const auto seconds = [&] { return to_seconds(value, name); };
   const auto attempts = [&] { return static_cast<unsigned>(to_small_count(value, name)); };
-  const auto source = [&] { return nb::cast<CredentialSource>(aws_function("to_source")(value)); };
+  const auto source = [&] {
+    return nb::cast<CredentialSource>(account_function("to_source")(value));
+  };
+  const auto token = [&] {
+    return nb::cast<CredentialSource>(account_function("token_source")(value));
+  };
+  const auto flag = [&] { return to_flag(value, name); };
   const bool known =
       set("route", choices.named.route, [&] { return to_route(value); }) ||
       set("size", remote.size, [&] { return to_count(value, name); }) ||
@@ -95,20 +102,23 @@ void apply(Choices& choices, const std::string& name, nb::handle value) {
       set("ca_bundle", remote.ca_bundle, [&] { return to_path(value); }) ||
       set("endpoint", remote.endpoint, text) || set("region", remote.region, text) ||
       set("addressing", remote.addressing, [&] { return to_addressing(value); }) ||
-      set("anonymous", remote.anonymous, [&] { return to_flag(value, name); }) ||
+      set("anonymous", remote.anonymous, flag) || set("token", remote.credentials, token) ||
+      set("version_id", remote.version_id, text) || set("verify", remote.verify, flag) ||
+      set("decode", remote.decode, flag) || set("ignore_etag", remote.ignore_etag, flag) ||
+      set("forbidden_is_missing", remote.forbidden_is_missing, flag) ||
+      set("fips", remote.fips, flag) || set("dual_stack", remote.dual_stack, flag) ||
       set("credentials", remote.credentials, source) || set("profile", choices.profile, text) ||
       set("user", remote.user, text) || set("delegation_token", remote.delegation_token, text);
   if (!known) throw nb::type_error(("unexpected keyword '" + name + "'").c_str());
 }
 
-/// Takes from AWS's configuration files what neither the caller nor the variables gave.
-void complete_from_profile(RemoteOptions& remote, const std::string& profile) {
-  const bool needs_keys = !remote.anonymous && !remote.credentials;
-  const nb::object found = aws_function("look_up")(to_str(profile), needs_keys,
-                                                   remote.endpoint.empty(), remote.region.empty());
-  if (!found[0].is_none()) remote.credentials = nb::cast<CredentialSource>(found[0]);
-  if (!found[1].is_none()) remote.endpoint = to_text(found[1]);
-  if (!found[2].is_none()) remote.region = to_text(found[2]);
+/// Takes from the vendor's library what neither the caller nor the variables gave.
+void complete_from_account(Choices& choices, const Location& plain, const nb::dict& given) {
+  const std::string_view vendor = remote::abilities(plain).vendor;
+  if (vendor.empty()) return;
+  const auto found = nb::cast<nb::dict>(
+      account_function("look_up")(to_str(vendor), to_file_name(plain.name()), given));
+  for (const auto [keyword, value] : found) apply(choices, to_text(keyword), value);
 }
 
 void check_nothing_changes(const File& file, const nb::dict& keywords) {
@@ -147,8 +157,8 @@ Location to_location(nb::handle location, const nb::dict& keywords) {
 
   auto& [name, route, remote] = choices.named;
   Location plain(name, route, remote);
-  if (resolved || !plain.name().starts_with("s3://")) return plain;
-  complete_from_profile(remote, choices.profile);
+  if (resolved || plain.is_local()) return plain;
+  complete_from_account(choices, plain, keywords);
   return {std::move(name), route, std::move(remote)};
 }
 
@@ -176,6 +186,13 @@ nb::dict public_keywords(const Location& location) {
   if (remote.addressing != usual.addressing) {
     keywords["addressing"] = to_str(kAddressings.at(static_cast<std::size_t>(remote.addressing)));
   }
+  if (!remote.version_id.empty()) keywords["version_id"] = to_str(remote.version_id);
+  if (remote.verify) keywords["verify"] = true;
+  if (!remote.decode) keywords["decode"] = false;
+  if (remote.forbidden_is_missing) keywords["forbidden_is_missing"] = true;
+  if (remote.ignore_etag) keywords["ignore_etag"] = true;
+  if (remote.fips) keywords["fips"] = *remote.fips;
+  if (remote.dual_stack) keywords["dual_stack"] = *remote.dual_stack;
   if (remote.anonymous) keywords["anonymous"] = true;
   if (!remote.user.empty()) keywords["user"] = to_str(remote.user);
   return keywords;

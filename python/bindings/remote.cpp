@@ -10,9 +10,10 @@
 namespace headrace::python {
 namespace {
 
-/// From (access key, secret key, session token, expiry as a POSIX time or None).
+/// From (access key, secret key, session token, expiry as a POSIX time or None, token).
 Credentials to_credentials(nb::handle fields) {
   Credentials credentials = {to_text(fields[0]), to_text(fields[1]), to_text(fields[2])};
+  credentials.token = to_text(fields[4]);
   if (!fields[3].is_none()) {
     // The clock ends in 2262, and `datetime.max` is a common way to say never.
     constexpr double kLatest = 9e9;
@@ -52,7 +53,7 @@ nb::typed<nb::list, nb::typed<nb::tuple, nb::str, nb::int_, nb::bool_>> list_fol
 
 void bind_remote(nb::module_& module) {
   nb::class_<CredentialSource>(module, "CredentialSource",
-                               "Credentials for S3, or a function that fetches them.")
+                               "A store's credentials, or a function that fetches them.")
       .def(
           "__init__",
           [](CredentialSource* self, nb::handle given) {
@@ -72,6 +73,12 @@ void bind_remote(nb::module_& module) {
           "name", [](const Location& self) { return to_file_name(self.name()); },
           "The name, without the secrets that a URL may hold.")
       .def_prop_ro("is_local", &Location::is_local, "Whether it is a path.")
+      .def_prop_ro(
+          "can_write", [](const Location& self) { return remote::abilities(self).writes; },
+          "Whether its store can be written.")
+      .def_prop_ro(
+          "can_list", [](const Location& self) { return remote::abilities(self).lists; },
+          "Whether its store can be listed.")
       .def(
           "child",
           [](const Location& self, PathArg relative) { return self.child(to_path(relative)); },
@@ -79,12 +86,12 @@ void bind_remote(nb::module_& module) {
       .def(
           "exists",
           [](const Location& self) { return blocking([&] { return remote::exists(self); }); },
-          "Whether the object at a URL exists.")
+          "Whether there is such a file.")
       .def("list", list_folder, "recursive"_a = false,
-           "The name and size of each entry of an S3 folder, and whether it is a folder.")
+           "The name and size of each entry of a folder, and whether it is a folder.")
       .def(
           "remove", [](const Location& self) { blocking([&] { remote::remove(self); }); },
-          "Remove an S3 object, if it exists.")
+          "Remove the file, if it exists.")
       .def("__repr__", [](const Location& self) {
         return nb::str("<headrace.Location {!r}>").format(to_file_name(self.name()));
       });

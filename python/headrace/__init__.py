@@ -13,7 +13,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from headrace import _core, _workers, config, cufile, page_cache
-from headrace._aws import Credentials
+from headrace._accounts import Credentials
 from headrace._buffer_io import BufferReader, BufferWriter
 from headrace._core import (
     READY,

@@ -1,65 +1,23 @@
-"""Credentials for S3, and what botocore knows of the user's AWS account."""
+"""What botocore knows of the user's AWS account."""
 
 import functools
 import importlib
 import importlib.util
 import os
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-from headrace import _core
+from headrace._accounts import Credentials, wants_credentials
 
-
-@dataclass(frozen=True)
-class Credentials:
-    """Keys for S3. `expiry`, with a time zone, tells when a callback must be asked for new ones."""
-
-    access_key: str
-    secret_key: str = field(repr=False)
-    session_token: str | None = field(default=None, repr=False)
-    expiry: datetime | None = None
-
-    def __post_init__(self) -> None:
-        texts = {"access_key": self.access_key, "secret_key": self.secret_key}
-        for name, value in (*texts.items(), ("session_token", self.session_token or "")):
-            if not isinstance(value, str):
-                raise TypeError(f"{name} must be a str, not {type(value).__name__}")
-        if not all(texts.values()):
-            raise ValueError("access_key and secret_key must not be empty")
-        if not isinstance(self.expiry, datetime | None):
-            raise TypeError(f"expiry must be a datetime, not {type(self.expiry).__name__}")
-        if self.expiry and self.expiry.utcoffset() is None:
-            raise ValueError("expiry has no time zone")
-
-
-def _fields(given: object) -> tuple[str, str, str, float | None]:
-    if not isinstance(given, Credentials):
-        raise TypeError(f"expected headrace.Credentials, not {type(given).__name__}")
-    expiry = given.expiry.timestamp() if given.expiry else None
-    return given.access_key, given.secret_key, given.session_token or "", expiry
-
-
-def _calling(callback: Callable[[], object]) -> _core.CredentialSource:
-    return _core.CredentialSource(lambda: _fields(callback()))
-
-
-# So that a thousand locations with one callback ask it once.
-_calling_shared = functools.lru_cache(maxsize=16)(_calling)
-
-
-def to_source(given: object) -> _core.CredentialSource:
-    """Converts the `credentials` keyword."""
-    if not callable(given):
-        return _core.CredentialSource(_fields(given))
-    return _calling_shared(given) if isinstance(given, Hashable) else _calling(given)
-
-
-class _Account(NamedTuple):
-    keys: _core.CredentialSource | None = None
-    endpoint: str | None = None
-    region: str | None = None
+# The library reads these itself, and they win over a profile.
+_VARIABLES = {
+    "endpoint": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
+    "region": ("AWS_REGION", "AWS_DEFAULT_REGION"),
+    "ca_bundle": ("AWS_CA_BUNDLE",),
+    "fips": ("AWS_USE_FIPS_ENDPOINT",),
+    "dual_stack": ("AWS_USE_DUALSTACK_ENDPOINT",),
+}
+_ADDRESSING = {"path": "path", "virtual": "virtual_host"}
 
 
 def _session(profile: str) -> Any:
@@ -77,12 +35,16 @@ def _ask_botocore(profile: str) -> Credentials:
     return Credentials(keys.access_key, keys.secret_key, keys.token, expiry)
 
 
+def _flag(text: str | None) -> bool | None:
+    return None if text is None else text.strip().lower() == "true"
+
+
 @functools.lru_cache(maxsize=16)
-def _account(profile: str, _variables: frozenset[tuple[str, str]]) -> _Account:
+def _account(profile: str, _variables: frozenset[tuple[str, str]]) -> dict[str, Any]:
     if importlib.util.find_spec("botocore") is None:
         if profile:
             raise ModuleNotFoundError("profile needs botocore: pip install botocore")
-        return _Account()
+        return {}
     session = _session(profile)
     try:
         settings = session.get_scoped_config()
@@ -90,26 +52,29 @@ def _account(profile: str, _variables: frozenset[tuple[str, str]]) -> _Account:
         # The cause may quote a line of the file.
         raise ValueError(str(error)) from None
     services = session.full_config.get("services", {}).get(settings.get("services"), {})
-    endpoint = services.get("s3", {}).get("endpoint_url") or settings.get("endpoint_url")
-    keys = _calling(functools.partial(_ask_botocore, profile))
-    return _Account(keys, endpoint, settings.get("region"))
+    s3 = settings.get("s3") or {}
+    return {
+        "credentials": functools.partial(_ask_botocore, profile),
+        "endpoint": services.get("s3", {}).get("endpoint_url") or settings.get("endpoint_url"),
+        "region": settings.get("region"),
+        "ca_bundle": settings.get("ca_bundle"),
+        "addressing": _ADDRESSING.get(s3.get("addressing_style", "")),
+        "fips": _flag(settings.get("use_fips_endpoint")),
+        "dual_stack": _flag(
+            s3.get("use_dualstack_endpoint", settings.get("use_dualstack_endpoint"))
+        ),
+    }
 
 
-def look_up(profile: str, keys: bool, endpoint: bool, region: bool) -> _Account:
-    """Those of the three that are asked for, where the library's own variables do not give them."""
+def look_up(_name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """What the profile says of whatever the library's own variables leave open."""
     variables = {name: os.environ[name] for name in os.environ if name.startswith("AWS_")}
-
-    def unset(*names: str) -> bool:
-        return not any(map(variables.get, names))
-
-    keys = keys and (bool(profile) or unset("AWS_ACCESS_KEY_ID"))
-    endpoint = endpoint and unset("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
-    region = region and unset("AWS_REGION", "AWS_DEFAULT_REGION")
-    if not (keys or endpoint or region):
-        return _Account()
+    profile = given.get("profile", "")
+    settled = {keyword for keyword, names in _VARIABLES.items() if any(map(variables.get, names))}
+    if not wants_credentials(given) or (variables.get("AWS_ACCESS_KEY_ID") and not profile):
+        settled.add("credentials")
+    # Importing botocore takes long, so a location that needs nothing else goes without.
+    if not profile and {"credentials", "endpoint", "region"} <= settled | given.keys():
+        return {}
     account = _account(profile, frozenset(variables.items()))
-    return _Account(
-        account.keys if keys else None,
-        account.endpoint if endpoint else None,
-        account.region if region else None,
-    )
+    return {keyword: value for keyword, value in account.items() if keyword not in settled}

@@ -74,8 +74,8 @@ class Store(abc.Store):
     """A folder or a URL that holds a file for each key. Further keywords go to `headrace.open`.
 
     Values are read into the memory of the buffer type that zarr asks for, so they go straight to
-    the GPU under `zarr.config.enable_gpu()`. A value appears whole or not at all. Of URLs, only S3
-    can be written and listed. It pickles by location, without credentials.
+    the GPU under `zarr.config.enable_gpu()`. A value appears whole or not at all. Of URLs, only
+    buckets can be written. It pickles by location, without credentials.
     """
 
     def __init__(self, location: Path, read_only: bool = False, **options: Any) -> None:
@@ -94,31 +94,31 @@ class Store(abc.Store):
         self._root = root
         self._endpoint = options.get("endpoint") or None
         self._keys = _zarr_keys.LocalKeys(root) if root.is_local else _zarr_keys.RemoteKeys(root)
-        self._only_gets = not root.is_local and not root.name.lower().startswith("s3://")
-        if self._only_gets:
-            # With a size this makes no request, and refuses an unknown scheme or a malformed URL.
+        self._only_gets = not root.can_write
+        if not root.can_list:
+            # With a size this makes no request, and refuses a malformed URL.
             _core.open(root, size=0).close()
         super().__init__(read_only=read_only or self._only_gets)
 
     @property
     def supports_writes(self) -> bool:
-        """True for a folder and for S3."""
+        """True for a folder and for a bucket."""
         return not self._only_gets
 
     @property
     def supports_deletes(self) -> bool:
-        """True for a folder and for S3."""
+        """True for a folder and for a bucket."""
         return not self._only_gets
 
     @property
     def supports_listing(self) -> bool:
-        """True for a folder and for S3."""
-        return not self._only_gets
+        """False for HTTP and WebHDFS."""
+        return self._root.can_list
 
     def with_read_only(self, read_only: bool = False) -> "Store":
         """The same store, with its credentials, and not yet open."""
         if self._only_gets and not read_only:
-            raise ValueError(f"{self} can only be read: of URLs, only s3:// can be written")
+            raise ValueError(f"{self} can only be read, as its kind of store cannot be written")
         other = object.__new__(type(self))
         vars(other).update(vars(self), _read_only=read_only, _is_open=False)
         return other

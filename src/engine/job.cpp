@@ -14,6 +14,7 @@
 #include "engine/sort.hpp"
 #include "engine/stretches.hpp"
 #include "storage/remote/remote.hpp"
+#include "storage/store.hpp"
 
 namespace headrace::engine {
 namespace {
@@ -25,9 +26,10 @@ constexpr std::size_t most_guards_for_each_task = 64;
 
 std::shared_ptr<storage::Backend> remote_for(const Target& target) {
   const Mode writing = target.reads ? Mode::update : Mode::write;
-  return storage::Remote::make(target.path, {.mode = target.writes ? writing : Mode::read,
-                                             .route = target.route,
-                                             .remote = *target.remote});
+  return storage::store_of(target.path)
+      .open(target.path, {.mode = target.writes ? writing : Mode::read,
+                          .route = target.route,
+                          .remote = *target.remote});
 }
 
 bool is_local(const Run& run) { return run.choice.route != Route::remote; }

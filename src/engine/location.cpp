@@ -13,6 +13,7 @@ namespace fs = std::filesystem;
 Location renamed(const Location& location, std::string_view relative, bool beside) {
   Location::Named named = detail::FileState::name_of(location);
   named.remote.size.reset();
+  named.remote.version_id.clear();
   if (storage::remote::is_url(named.name)) {
     named.name = storage::remote::joined(named.name, relative, beside);
   } else {

@@ -5,20 +5,13 @@
 #include "base/failure.hpp"
 #include "storage/backend.hpp"
 #include "storage/local/batch_file.hpp"
-#include "storage/local/local_file.hpp"
+#include "storage/local/handle.hpp"
 #include "storage/local/pending_name.hpp"
 #include "storage/remote/name.hpp"
 #include "storage/remote/remote.hpp"
+#include "storage/store.hpp"
 
 namespace headrace::storage {
-namespace {
-
-void require_local(Route route, const std::string& location) {
-  if (route != Route::remote) return;
-  base::fail_io(EOPNOTSUPP, "open", location, "a path cannot take the route 'remote'");
-}
-
-}  // namespace
 
 std::shared_ptr<Backend> open(const std::string& location, const OpenOptions& options) {
   const Mode mode = options.mode;
@@ -27,23 +20,11 @@ std::shared_ptr<Backend> open(const std::string& location, const OpenOptions& op
     base::fail("cannot open '{}' atomically with mode '{}': use 'w', 'w+' or 'x'",
                remote::shown(location), to_string(mode));
   }
-  if (remote::is_url(location)) {
-    const auto object = Remote::make(location, options);
-    await(std::bind_front(&Remote::open, object));
-    return object;
+  auto file = store_of(location).open(location, options);
+  if (Remote* const object = file->remote()) {
+    await(std::bind_front(&Remote::open, object->shared_from_this()));
   }
-  require_local(options.route.value_or(Route::automatic), location);
-  using local::Creation;
-  const Creation creation = mode == Mode::create ? Creation::exclusive : Creation::if_missing;
-  return std::make_shared<local::LocalFile>(
-      local::Opening{.path = location,
-                     .location = location,
-                     .route = options.route.value_or(Route::automatic),
-                     .reads = mode != Mode::write && mode != Mode::create,
-                     .writes = mode != Mode::read,
-                     .creation = creates ? creation : Creation::never,
-                     .empties = creates,
-                     .atomic = options.atomic});
+  return file;
 }
 
 std::string anchored(const std::string& location) {
@@ -59,7 +40,7 @@ void sync_folder(const std::string& path, const std::string& location) {
 }
 
 std::shared_ptr<Backend> open_for_batch(const BatchOpening& opening, bool create) {
-  require_local(opening.route, opening.location);
+  local::require_local(opening.route, opening.location);
   using local::Creation;
   try {
     return local::open_for_batch({.path = opening.path,

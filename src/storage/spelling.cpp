@@ -18,10 +18,9 @@
 namespace headrace::storage {
 namespace {
 
-/// Also those of stores that cannot be opened, as a folder of such a name is as little wanted.
-constexpr auto familiar_schemes =
-    std::to_array<std::string_view>({"abfs", "abfss", "az", "file", "gcs", "gs", "hdfs", "hf",
-                                     "http", "https", "s3", "s3a", "s3n", "swebhdfs", "webhdfs"});
+/// No store serves these, but a folder of such a name is as little wanted.
+constexpr auto other_schemes =
+    std::to_array<std::string_view>({"abfs", "abfss", "az", "file", "gcs", "gs", "hdfs", "hf"});
 
 /// That of this process's user if `user` is empty.
 std::optional<std::string> home_of(const std::string& user) {
@@ -75,7 +74,7 @@ void refuse_url_as_path(const std::string& path) {
     if (colon + 1 < path.size() && path[colon + 1] != '/') continue;
     const std::size_t start = path.rfind('/', colon) + 1;
     const std::string scheme = base::normalised(path.substr(start, colon - start));
-    if (std::ranges::find(familiar_schemes, scheme) == familiar_schemes.end()) continue;
+    if (find_scheme(scheme) == nullptr && std::ranges::count(other_schemes, scheme) == 0) continue;
     struct stat status = {};
     if (start > 0 && lstat(path.substr(0, colon + 1).c_str(), &status) == 0) continue;
     const std::size_t rest = std::min(path.find_first_not_of('/', colon + 1), path.size());
@@ -99,8 +98,9 @@ std::string respelled(std::string location) {
     location = path_of_file_url(location);
   if (!remote::is_url(location)) {
     refuse_url_as_path(location);
-  } else if (scheme == "s3" || scheme == "s3a" || scheme == "s3n") {
-    location.replace(0, colon, "s3");
+  } else if (const Scheme* known = find_scheme(scheme);
+             known != nullptr && known->syntax != Syntax::web) {
+    location.replace(0, colon, known->same_as.empty() ? known->name : known->same_as);
   }
   return location;
 }

@@ -9,6 +9,7 @@ from unittest.mock import Mock
 import pytest
 
 import headrace as hr
+from headrace import _aws
 from remote_samples import read_all, write_all
 
 KEYS = [
@@ -201,7 +202,7 @@ def test_a_profile_gives_its_endpoint_and_region(bucket, configure, monkeypatch,
     hr.open("s3://bucket/key")
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     # Checked before opening, which would otherwise go to Amazon if this were broken.
-    assert hr._aws.look_up("", False, True, False).endpoint == bucket.other_url
+    assert _aws.look_up("", {})["endpoint"] == bucket.other_url
     hr.open("s3://bucket/key")
     assert [each.origin for each in bucket.requests()] == ["main", "other"]
     assert all("/eu-north-1/s3/" in each.headers["authorization"] for each in bucket.requests())

@@ -4,9 +4,11 @@
 #include "storage/remote/name.hpp"
 #include "storage/remote/parts.hpp"
 #include "storage/remote/retry.hpp"
-#include "storage/remote/signature.hpp"
 #include "storage/remote/site.hpp"
 #include "storage/remote/xml.hpp"
+#include "storage/s3/s3_site.hpp"
+#include "storage/s3/signature.hpp"
+#include "storage/webhdfs/webhdfs.hpp"
 #include "support/testing.hpp"
 
 namespace headrace::test {
@@ -121,7 +123,10 @@ TEST(Urls, ResolveRedirects) {
 TEST(Urls, OfSitesFollowFromTheirOptions) {
   const auto url = [](const char* name, RemoteOptions options) {
     options.anonymous = true;
-    return wire::Site::of(name, options)->url().text();
+    const std::string_view text = name;
+    if (text.starts_with("s3:")) return wire::S3Site(name, options).url().text();
+    if (text.starts_with("http")) return wire::Site(name, options).url().text();
+    return wire::WebHdfsSite(name, options).url().text();
   };
   EXPECT_EQ(url("s3://b/a+b c/../=", {}), "https://b.s3.us-east-1.amazonaws.com/a%2Bb%20c/../%3D");
   EXPECT_EQ(url("s3://b.c/k", {.region = "cn-north-1"}),
@@ -134,7 +139,7 @@ TEST(Urls, OfSitesFollowFromTheirOptions) {
   EXPECT_EQ(url("webhdfs://node:/a", {}), "http://node:9870/webhdfs/v1/a");
   EXPECT_ERROR(InvalidArgument, url("s3://b/k", {.region = "other.host/"}), "region");
   EXPECT_ERROR(InvalidArgument, url("s3://b?/k", {}), "bucket");
-  EXPECT_ERROR(InvalidArgument, url("gs://b/k", {}), "scheme", "s3");
+  EXPECT_ERROR(InvalidArgument, File::open("ftp://b/k"), "scheme", "s3");
   EXPECT_ERROR(InvalidArgument, url("http://h/", {.headers = {{"A", "b\r\nC: d"}}}), "control");
   EXPECT_ERROR(InvalidArgument, url("http://h/", {.headers = {{"A: b", ""}}}), "name");
   EXPECT_ERROR(InvalidArgument, url("http://h/", {.headers = {{"RANGE", "b"}}}), "range");

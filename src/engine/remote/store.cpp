@@ -3,13 +3,32 @@
 #include "base/failure.hpp"
 #include "engine/file_state.hpp"
 #include "headrace/remote.hpp"
-#include "storage/remote/bucket.hpp"
+#include "storage/remote/name.hpp"
+#include "storage/store.hpp"
 
 namespace headrace::remote {
 
+Abilities abilities(const Location& location) {
+  const storage::Store& store = storage::store_of(location.name());
+  Abilities found = {.writes = store.can_write(), .lists = store.can_list()};
+  if (location.is_local()) return found;
+  const storage::remote::Name name(location.name());
+  found.encodes_names = !name.is_literal();
+  found.vendor = name.vendor;
+  return found;
+}
+
+std::optional<Entry> stat(const Location& location) {
+  const Location::Named named = detail::FileState::name_of(location);
+  const auto status = storage::store_of(named.name).stat(named.name, named.remote);
+  if (!status) return {};
+  return Entry{.size = status->size, .is_folder = status->is_folder};
+}
+
 bool exists(const Location& object) {
   if (object.is_local()) {
-    base::fail<UnsupportedOperation>("cannot look for '{}': it is not a URL", object.name());
+    const std::optional<Entry> found = stat(object);
+    return found && !found->is_folder;
   }
   Location::Named named = detail::FileState::name_of(object);
   named.remote.size.reset();
@@ -30,8 +49,9 @@ std::vector<Entry> list(const Location& folder, bool recursive) {
     const bool is_folder = name.ends_with('/');
     if (is_folder) name.pop_back();
     if (!is_folder || !recursive) entries.push_back({std::move(name), size, is_folder});
+    return true;
   };
-  storage::remote::list_objects(named.name, named.remote, recursive, add);
+  storage::store_of(named.name).list(named.name, named.remote, recursive, add);
   std::stable_sort(entries.begin(), entries.end(),
                    [](const Entry& a, const Entry& b) { return a.name < b.name; });
   return entries;
@@ -39,7 +59,7 @@ std::vector<Entry> list(const Location& folder, bool recursive) {
 
 void remove(const Location& object) {
   const Location::Named named = detail::FileState::name_of(object);
-  storage::remote::remove_object(named.name, named.remote);
+  storage::store_of(named.name).remove(named.name, named.remote);
 }
 
 }  // namespace headrace::remote

@@ -19,19 +19,6 @@ bool is_folder(const Location& location) {
   return fs::is_directory(name, unknown);
 }
 
-std::vector<std::string> list_folder(const Location& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder.name(), error), end; !error && entry != end;
-       entry.increment(error)) {
-    std::string name = entry->path().filename();
-    if (!name.starts_with('.')) names.push_back(std::move(name));
-  }
-  if (error) base::fail_io(error.value(), "list", folder.name());
-  std::ranges::sort(names);
-  return names;
-}
-
 std::string read_json(const File& file) {
   const std::uint64_t size = file.size();
   if (size > max_json_bytes) {

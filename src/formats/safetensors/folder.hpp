@@ -18,9 +18,6 @@ inline constexpr std::string_view usual_index = "model.safetensors.index.json";
 /// A local folder, a bucket or a host by itself, or any name that ends in a slash.
 bool is_folder(const Location& location);
 
-/// The sorted names in a local folder, without the hidden ones.
-std::vector<std::string> list_folder(const Location& folder);
-
 /// Throws InvalidArgument for a file beyond the limit for JSON.
 std::string read_json(const File& file);
 

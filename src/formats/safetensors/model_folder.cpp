@@ -9,18 +9,8 @@
 namespace headrace::safetensors {
 namespace {
 
-std::vector<std::string> list_local(const Location& folder) {
-  std::vector<std::string> names = list_folder(folder);
-  std::erase_if(names, [&](const std::string& name) {
-    std::error_code unknown;
-    return name.ends_with(file_suffix) &&
-           std::filesystem::is_directory(folder.child(name).name(), unknown);
-  });
-  return names;
-}
-
-/// None where there are no listings, or we may read but not list.
-std::optional<std::vector<std::string>> list_remote(const Location& folder) {
+/// None where a server has no listings, or lets us read but not list.
+std::optional<std::vector<std::string>> list_files(const Location& folder) {
   try {
     std::vector<std::string> names;
     for (remote::Entry& entry : remote::list(folder)) {
@@ -31,7 +21,7 @@ std::optional<std::vector<std::string>> list_remote(const Location& folder) {
     return {};
   } catch (const IoError& error) {
     // A server that does not answer has had all its attempts.
-    if (error.code() == ECONNREFUSED || error.code() == ETIMEDOUT) throw;
+    if (folder.is_local() || error.code() == ECONNREFUSED || error.code() == ETIMEDOUT) throw;
     return {};
   }
 }
@@ -43,7 +33,7 @@ bool may_be_missing(const IoError& error) {
 }
 
 ModelFolder::ModelFolder(const Location& location) : location_(location) {
-  if (auto names = location.is_local() ? list_local(location) : list_remote(location)) {
+  if (auto names = list_files(location)) {
     listed_ = true;
     names_ = *std::move(names);
   }

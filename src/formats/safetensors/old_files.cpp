@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "base/failure.hpp"
 #include "formats/safetensors/shard_name.hpp"
+#include "headrace/remote.hpp"
 
 namespace headrace::safetensors {
 namespace {
@@ -23,13 +23,9 @@ OldFiles::OldFiles(const Location& index, std::string stem) : stem_(std::move(st
   namespace fs = std::filesystem;
   const fs::path path = index.name();
   const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    std::error_code gone;
-    if (!fs::is_directory(entry->symlink_status(gone))) names_.insert(entry->path().filename());
+  for (remote::Entry& entry : remote::list(folder)) {
+    if (!entry.is_folder) names_.insert(std::move(entry.name));
   }
-  if (error) base::fail_io(error.value(), "list", folder);
 
   for (const std::string& name : names_) {
     if (name == path.filename() ||

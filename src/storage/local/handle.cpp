@@ -7,6 +7,7 @@
 
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
+#include "storage/local/bucket_mount.hpp"
 #include "storage/remote/name.hpp"
 
 namespace headrace::storage::local {
@@ -43,6 +44,11 @@ void check_name(const std::string& location) {
     base::fail<UnsupportedOperation>("cannot use '{}': this needs a local file, not a URL",
                                      remote::shown(location));
   }
+}
+
+void require_local(Route route, const std::string& location) {
+  if (route != Route::remote) return;
+  base::fail_io(EOPNOTSUPP, "open", location, "a path cannot take the route 'remote'");
 }
 
 base::Descriptor open_descriptor(int folder, const std::string& path, int flags) {
@@ -127,7 +133,7 @@ void Handle::write(int fd, std::uint64_t offset, const std::byte* from, std::siz
   for (std::size_t done = 0, fruitless = 0; done < size;) {
     const ssize_t count = base::retrying(
         [&] { return pwrite(fd, from + done, size - done, static_cast<off_t>(offset + done)); });
-    if (count < 0) fail(errno, "write", offset, size);
+    if (count < 0) fail_write(errno, offset, size);
     fruitless = static_cast<std::size_t>(count) < block ? fruitless + 1 : 0;
     if (fruitless == most_fruitless_calls) fail(EIO, "write", offset, size);
     done += base::align_down(static_cast<std::size_t>(count), block);
@@ -139,6 +145,15 @@ void Handle::resize(std::uint64_t size) const {
     const int code = errno;
     base::fail_io(code, base::format("set to {} bytes the size of", size), location_);
   }
+}
+
+// These are the answers of rclone and of Mountpoint to a write that jumps or overwrites.
+void Handle::fail_write(int code, std::uint64_t offset, std::size_t size) const {
+  const bool may_be_order = code == ESPIPE || code == EINVAL || code == EPERM;
+  if (!may_be_order || !is_on_bucket_mount(fd())) fail(code, "write", offset, size);
+  base::fail_io(code, base::format("write bytes [{}, {}) of", offset, offset + size), location_,
+                base::describe_errno(code) +
+                    ": a mounted bucket takes a file only from its start to its end, with no gap");
 }
 
 void Handle::fail(int code, const char* verb, std::uint64_t offset, std::size_t size) const {

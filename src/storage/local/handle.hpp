@@ -15,6 +15,9 @@ namespace headrace::storage::local {
 /// for a URL.
 void check_name(const std::string& location);
 
+/// Throws IoError for the route of URLs.
+void require_local(Route route, const std::string& location);
+
 /// A descriptor of a regular file, whose failures name the file and the range.
 class Handle {
  public:
@@ -43,6 +46,7 @@ class Handle {
   void resize(std::uint64_t size) const;
 
  private:
+  [[noreturn]] void fail_write(int code, std::uint64_t offset, std::size_t size) const;
   [[noreturn]] void fail(int code, const char* verb, std::uint64_t offset, std::size_t size) const;
 
   base::Descriptor descriptor_;

@@ -5,6 +5,7 @@
 #include "base/errands.hpp"
 #include "base/failure.hpp"
 #include "base/machine.hpp"
+#include "storage/remote/message.hpp"
 
 namespace headrace {
 namespace {
@@ -18,8 +19,12 @@ constexpr std::chrono::milliseconds least_interval(250);
 constexpr std::chrono::hours longest_life(24 * 365);
 
 void check(const Credentials& credentials) {
-  if (credentials.access_key.empty() || credentials.secret_key.empty()) {
-    base::fail("credentials need both an access key and a secret key");
+  if (credentials.token.empty() &&
+      (credentials.access_key.empty() || credentials.secret_key.empty())) {
+    base::fail("credentials need both an access key and a secret key, or a token");
+  }
+  if (!storage::remote::is_header_value(credentials.token)) {
+    base::fail("the token holds a control character, such as the end of a line");
   }
 }
 

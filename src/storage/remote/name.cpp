@@ -40,11 +40,15 @@ std::size_t start_of_webhdfs_query(std::string_view rest) {
 
 Name::Name(std::string_view url) : scheme(base::normalised(url.substr(0, url.find(separator)))) {
   std::string_view rest = url.substr(url.find(separator) + separator.size());
-  if (const auto at = end_of_user_info(rest); at != none) {
+  if (const Scheme* known = find_scheme(scheme)) {
+    syntax = known->syntax;
+    vendor = known->vendor;
+  }
+  if (const auto at = syntax == Syntax::name ? none : end_of_user_info(rest); at != none) {
     user_info = rest.substr(0, at);
     rest.remove_prefix(at + 1);
   }
-  std::size_t mark = is_webhdfs() ? start_of_webhdfs_query(rest) : none;
+  std::size_t mark = syntax == Syntax::hdfs ? start_of_webhdfs_query(rest) : none;
   if (!is_literal()) {
     rest = rest.substr(0, rest.find('#'));
     mark = rest.find('?');

@@ -3,11 +3,15 @@
 #include <string>
 #include <string_view>
 
+#include "storage/store.hpp"
+
 namespace headrace::storage::remote {
 
 /// A URL as its user wrote it, cut into its parts. Nothing is checked or decoded.
 struct Name {
   std::string scheme;  ///< In lower case.
+  Syntax syntax = Syntax::web;
+  std::string_view vendor;
   std::string_view user_info;
   std::string_view authority;
   std::string_view path;  ///< Empty, or from its slash on.
@@ -17,8 +21,7 @@ struct Name {
   explicit Name(std::string_view url);
 
   /// Whether the path is plain text, in which "%", "?" and "#" stand for themselves.
-  bool is_literal() const { return scheme == "s3" || is_webhdfs(); }
-  bool is_webhdfs() const { return scheme == "webhdfs" || scheme == "swebhdfs"; }
+  bool is_literal() const { return syntax != Syntax::web; }
   bool has_secret() const { return !user_info.empty() || !query.empty(); }
 };
 

@@ -4,9 +4,9 @@
 
 #include "base/failure.hpp"
 #include "storage/remote/http_object.hpp"
-#include "storage/remote/s3_site.hpp"
+#include "storage/remote/site.hpp"
 #include "storage/remote/upload.hpp"
-#include "storage/remote/webhdfs.hpp"
+#include "storage/store.hpp"
 
 namespace headrace::storage {
 namespace {
@@ -14,10 +14,11 @@ namespace {
 /// An object that is being written. The upload outlives it, for as long as it takes to discard.
 class NewObject final : public Remote {
  public:
-  NewObject(const std::shared_ptr<remote::S3Site>& site, bool exclusive)
-      : Remote(site),
+  NewObject(std::shared_ptr<remote::Site> site, std::shared_ptr<remote::UploadProtocol> protocol,
+            bool exclusive)
+      : Remote(std::move(site)),
         exclusive_(exclusive),
-        upload_(std::make_shared<remote::Upload>(site, exclusive)) {}
+        upload_(std::make_shared<remote::Upload>(*site_, std::move(protocol))) {}
   NewObject(const NewObject&) = delete;
   NewObject& operator=(const NewObject&) = delete;
   ~NewObject() override {
@@ -66,32 +67,30 @@ class NewObject final : public Remote {
 
 }  // namespace
 
-std::shared_ptr<Remote> Remote::make(const std::string& url, const OpenOptions& options) {
-  const auto site = remote::Site::of(url, options.remote);
+void remote::check_opening(const Store& store, const Site& site, const OpenOptions& options) {
   if (const Route route = options.route.value_or(Route::remote);
       route != Route::remote && route != Route::automatic) {
-    base::fail_io(EOPNOTSUPP, "open", site->location,
+    base::fail_io(EOPNOTSUPP, "open", site.location,
                   base::format("a URL cannot take the route '{}'", to_string(route)));
   }
-  const auto s3 = std::dynamic_pointer_cast<remote::S3Site>(site);
-  if (s3) s3->require_key();
-  if (options.mode == Mode::read) {
-    if (dynamic_cast<remote::WebHdfsSite*>(site.get()) != nullptr) {
-      return remote::webhdfs_file(site);
-    }
-    return std::make_shared<remote::HttpObject>(site, site->options.size);
-  }
-  if (!s3) {
-    base::fail<UnsupportedOperation>("cannot write '{}': of URLs, only s3:// can be written",
-                                     site->location);
-  }
+  if (options.mode == Mode::read) return;
+  require_writable(store, site.location);
   if (options.mode != Mode::write && options.mode != Mode::create) {
     base::fail<UnsupportedOperation>(
         "cannot both read and write '{}': an object can only be written whole, with mode 'w' or "
         "'x'",
-        site->location);
+        site.location);
   }
-  return std::make_shared<NewObject>(s3, options.mode == Mode::create);
+  if (!options.remote.version_id.empty()) {
+    base::fail("cannot write '{}': a version that exists cannot be changed; leave out version_id",
+               site.location);
+  }
+}
+
+std::shared_ptr<Remote> remote::new_object(std::shared_ptr<Site> site,
+                                           std::shared_ptr<UploadProtocol> protocol,
+                                           bool exclusive) {
+  return std::make_shared<NewObject>(std::move(site), std::move(protocol), exclusive);
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): its overriders keep them

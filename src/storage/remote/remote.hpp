@@ -9,9 +9,12 @@
 
 namespace headrace::storage {
 
+class Store;
+
 namespace remote {
 class Site;
 class Upload;
+class UploadProtocol;
 }  // namespace remote
 
 /// Takes the bytes at an offset as they arrive, in order, on a thread that must not block. If it
@@ -21,9 +24,6 @@ using Receiver = std::function<bool(std::uint64_t offset, remote::Bytes bytes)>;
 /// An object on a server, open either for reading or for writing.
 class Remote : public Backend, public std::enable_shared_from_this<Remote> {
  public:
-  /// Checks the URL and the options, and makes no request.
-  static std::shared_ptr<Remote> make(const std::string& url, const OpenOptions& options);
-
   explicit Remote(std::shared_ptr<remote::Site> site) : site_(std::move(site)) {}
 
   /// Makes the one request that opening takes, if any. It comes before all else.
@@ -62,5 +62,17 @@ class Remote : public Backend, public std::enable_shared_from_this<Remote> {
 
   const std::shared_ptr<remote::Site> site_;
 };
+
+namespace remote {
+
+/// For a store's `open`: throws if it cannot serve the route or the mode. After it, the mode is
+/// `read`, `write` or `create`.
+void check_opening(const Store& store, const Site& site, const OpenOptions& options);
+
+/// An object that appears, whole, when it is finished.
+std::shared_ptr<Remote> new_object(std::shared_ptr<Site> site,
+                                   std::shared_ptr<UploadProtocol> protocol, bool exclusive);
+
+}  // namespace remote
 
 }  // namespace headrace::storage

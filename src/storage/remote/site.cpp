@@ -8,10 +8,10 @@
 #include <filesystem>
 
 #include "base/failure.hpp"
+#include "storage/remote/digest.hpp"
 #include "storage/remote/name.hpp"
 #include "storage/remote/retry.hpp"
-#include "storage/remote/s3_site.hpp"
-#include "storage/remote/webhdfs.hpp"
+#include "storage/remote/xml.hpp"
 
 namespace headrace::storage::remote {
 namespace {
@@ -39,7 +39,7 @@ Channel channel_for(const std::string& url, const RemoteOptions& options) {
   std::string& file = channel.ca_file;
   file = options.ca_bundle;
   if (file.empty()) {
-    if (Name(url).scheme == "s3") file = from_environment({"AWS_CA_BUNDLE"});
+    if (Name(url).vendor == "aws") file = from_environment({"AWS_CA_BUNDLE"});
     if (file.empty()) file = from_environment({"SSL_CERT_FILE", "CURL_CA_BUNDLE"});
     channel.ca_folder = from_environment({"SSL_CERT_DIR"});
   }
@@ -49,23 +49,6 @@ Channel channel_for(const std::string& url, const RemoteOptions& options) {
   std::error_code ignored;  // The first connection says what is wrong.
   if (!file.empty()) file = std::filesystem::absolute(file, ignored);
   return channel;
-}
-
-std::string base64(std::string_view plain) {
-  constexpr std::string_view digits =
-      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string text;
-  for (std::size_t at = 0; at < plain.size(); at += 3) {
-    const std::string_view group = plain.substr(at, 3);
-    unsigned bits = 0;
-    for (std::size_t i = 0; i < 3; ++i) {
-      bits = bits << 8U | (i < group.size() ? static_cast<unsigned char>(group[i]) : 0U);
-    }
-    for (std::size_t i = 0; i < 4; ++i) {
-      text += i <= group.size() ? digits[(bits >> (18 - 6 * i)) % 64] : '=';
-    }
-  }
-  return text;
 }
 
 std::string basic_authorization(std::string_view user_info) {
@@ -92,13 +75,6 @@ std::pair<int, const char*> meaning_of(int status) {
 
 }  // namespace
 
-std::shared_ptr<Site> Site::of(const std::string& url, const RemoteOptions& options) {
-  const Name name(url);
-  if (name.scheme == "s3") return std::make_shared<S3Site>(url, options);
-  if (name.is_webhdfs()) return std::make_shared<WebHdfsSite>(url, options);
-  return std::make_shared<Site>(url, options);
-}
-
 Site::Site(const std::string& url, RemoteOptions given)
     : location(shown(url)),
       options(std::move(given)),
@@ -110,9 +86,6 @@ Site::Site(const std::string& url, RemoteOptions given)
   if (name.is_literal()) {
     if (!name.user_info.empty()) refuse("give the user or the keys as options, not in the URL");
     return;
-  }
-  if (name.scheme != "http" && name.scheme != "https") {
-    refuse("the scheme is unknown: use http, https, s3, webhdfs or swebhdfs");
   }
   url_ = parse(url, "the URL");
   const bool authorised = std::any_of(headers_.begin(), headers_.end(), [](const auto& header) {
@@ -153,7 +126,7 @@ bool Site::sign(Message& message, Signing& /*signing*/) const {
 
 Fault Site::explain(const Response& refusal) const {
   // Behind a presigned link there is S3, whose further words might repeat the link.
-  return fault_for(refusal.status, S3Error(refusal).code);
+  return fault_for(refusal.status, Element::parse(refusal.body)["Code"]);
 }
 
 void Site::refuse(std::string_view cause) const {
@@ -167,7 +140,8 @@ Url Site::parse(const std::string& text, std::string_view what) const {
 }
 
 Fault Site::fault_for(int status, std::string_view detail) const {
-  const auto [code, meaning] = meaning_of(status);
+  const auto [code, meaning] =
+      meaning_of(status == 403 && options.forbidden_is_missing ? 404 : status);
   return {code,
           base::format("{} (HTTP {}{}{})", meaning, status, detail.empty() ? "" : ", ",
                        printable(detail)),

@@ -21,8 +21,6 @@ struct Signing {
 class Site {
  public:
   /// Throws InvalidArgument for a bad URL or option, without a word of any secret.
-  static std::shared_ptr<Site> of(const std::string& url, const RemoteOptions& options);
-
   Site(const std::string& url, RemoteOptions given);
   Site(const Site&) = delete;
   Site& operator=(const Site&) = delete;

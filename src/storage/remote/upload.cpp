@@ -4,11 +4,17 @@
 #include <cstring>
 
 #include "base/failure.hpp"
-#include "storage/remote/multipart.hpp"
+#include "storage/remote/digest.hpp"
+#include "storage/remote/hashers.hpp"
+#include "storage/remote/site.hpp"
 #include "storage/remote/transport.hpp"
+#include "storage/remote/upload_protocol.hpp"
 
 namespace headrace::storage::remote {
 namespace {
+
+// It takes about as long as starting a thread for it would.
+constexpr std::uint64_t most_hashed_at_once = 64 * KiB;
 
 // Enough to keep a caller of small writes from waiting for each part, in little memory.
 constexpr unsigned most_gatherings_in_flight = 4;
@@ -43,10 +49,10 @@ void note_begun(std::weak_ptr<Upload> upload) {
 
 }  // namespace
 
-Upload::Upload(const std::shared_ptr<Site>& site, bool exclusive)
-    : location_(site->location),
-      expected_size_(site->options.size.value_or(0)),
-      multipart_(std::make_shared<Multipart>(site, exclusive)) {}
+Upload::Upload(const Site& site, std::shared_ptr<UploadProtocol> protocol)
+    : location_(site.location),
+      expected_size_(site.options.size.value_or(0)),
+      protocol_(std::move(protocol)) {}
 
 std::unique_lock<std::mutex> Upload::hold() {
   if (inherited()) base::fail("cannot use '{}': the parent process is writing it", location_);
@@ -170,9 +176,25 @@ void Upload::send(const Part& part, Body body, Stop stop, Done done) {
   const bool is_first_part = !whole && !std::exchange(in_parts_, true);
   lock.unlock();
   if (is_first_part) note_begun(weak_from_this());
-  const auto request = [&](Stop stops, Done then) {
-    if (whole) return multipart_->put_whole(std::move(body), std::move(stops), std::move(then));
-    multipart_->put_part(part.index, std::move(body), std::move(stops), std::move(then));
+  const auto request = [&](Stop given_stop, Done given_done) {
+    const bool is_small = size_of(body) <= most_hashed_at_once;
+    const auto put = [protocol = protocol_, location = location_, whole, index = part.index,
+                      bytes = std::move(body), stops = std::move(given_stop),
+                      then = std::move(given_done)] {
+      const auto start = [&] {
+        if (stops()) throw Cancelled("the upload was stopped");
+        Payload payload = {bytes, {}};
+        try {
+          payload.md5 = base64(md5(bytes));
+        } catch (const Fault& fault) {
+          base::fail_io(fault.code, "write", location, fault.what());
+        }
+        if (whole) return protocol->put_whole(std::move(payload), stops, then);
+        protocol->put_part(index, std::move(payload), stops, then);
+      };
+      start_or_fail(start, then);
+    };
+    is_small ? put() : hash_aside(put);
   };
   run(request, std::move(stop), std::move(done));
 }
@@ -247,7 +269,7 @@ void Upload::publish(const Stop& stop, const Done& done) {
     const bool in_parts = self->in_parts_;
     idle.unlock();
     if (failure || !in_parts) return ended(failure);
-    self->run(std::bind_front(&Multipart::complete, self->multipart_), stop, ended);
+    self->run(std::bind_front(&UploadProtocol::complete, self->protocol_), stop, ended);
   });
 }
 
@@ -257,7 +279,7 @@ void Upload::discard(const Done& done) noexcept {
       ECANCELED, location_, base::format("cannot write '{}': it was discarded", location_))));
   when_idle([self = shared_from_this(), done] {
     // As a request, so that whoever else discards meanwhile waits for it too.
-    self->run([&](const Stop&, const Done& then) { self->multipart_->abort(then); }, {}, done);
+    self->run([&](const Stop&, const Done& then) { self->protocol_->abort(then); }, {}, done);
   });
 }
 

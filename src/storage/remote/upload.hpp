@@ -13,17 +13,17 @@
 
 namespace headrace::storage::remote {
 
-class Multipart;
 class Site;
+class UploadProtocol;
 
-/// An object on its way to S3, which nobody sees until it is published.
+/// An object on its way to a store, which nobody sees until it is published.
 ///
 /// Ranges are claimed in ascending order, and then written in any. A whole part is sent from where
 /// it lies. Smaller writes are gathered in a buffer for their part, which is sent once it is full;
 /// the order of the claims keeps such buffers few. After one failure, everything fails.
 class Upload : public std::enable_shared_from_this<Upload> {
  public:
-  Upload(const std::shared_ptr<Site>& site, bool exclusive);
+  Upload(const Site& site, std::shared_ptr<UploadProtocol> protocol);
 
   /// Throws UnsupportedOperation unless the range would follow on from those claimed so far.
   void check_claim(std::uint64_t offset, std::uint64_t size);
@@ -74,7 +74,7 @@ class Upload : public std::enable_shared_from_this<Upload> {
   const base::Birthplace birthplace_;
   const std::string location_;
   const std::uint64_t expected_size_;
-  const std::shared_ptr<Multipart> multipart_;
+  const std::shared_ptr<UploadProtocol> protocol_;
 
   std::mutex mutex_;  // Guards what follows.
   Parts parts_;

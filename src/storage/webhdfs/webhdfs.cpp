@@ -1,4 +1,4 @@
-#include "storage/remote/webhdfs.hpp"
+#include "storage/webhdfs/webhdfs.hpp"
 
 #include <atomic>
 #include <mutex>
@@ -7,6 +7,8 @@
 #include "base/failure.hpp"
 #include "storage/remote/name.hpp"
 #include "storage/remote/range_read.hpp"
+#include "storage/remote/remote.hpp"
+#include "storage/store.hpp"
 
 namespace headrace::storage::remote {
 namespace {
@@ -110,6 +112,16 @@ class WebHdfsFile final : public Remote {
   std::string stamp_;
 };
 
+class WebHdfsStore final : public Store {
+ public:
+  std::shared_ptr<Backend> open(const std::string& name,
+                                const OpenOptions& options) const override {
+    const auto site = std::make_shared<WebHdfsSite>(name, options.remote);
+    check_opening(*this, *site, options);
+    return std::make_shared<WebHdfsFile>(site);
+  }
+};
+
 }  // namespace
 
 WebHdfsSite::WebHdfsSite(const std::string& url, const RemoteOptions& given) : Site(url, given) {
@@ -145,8 +157,9 @@ Fault WebHdfsSite::explain(const Response& refusal) const {
   return fault_for(refusal.status, detail);
 }
 
-std::shared_ptr<Remote> webhdfs_file(std::shared_ptr<Site> site) {
-  return std::make_shared<WebHdfsFile>(std::move(site));
-}
-
 }  // namespace headrace::storage::remote
+
+const headrace::storage::Store& headrace::storage::webhdfs_store() {
+  static constexpr remote::WebHdfsStore store;
+  return store;
+}

@@ -1,4 +1,4 @@
-#include "storage/remote/multipart.hpp"
+#include "storage/s3/multipart.hpp"
 
 #include "base/failure.hpp"
 #include "base/logging.hpp"
@@ -46,19 +46,25 @@ Question Multipart::publication(std::function<Message()> compose, const char* re
   return {"publish", conditional, conclude, exclusive_ ? exists_already : 0};
 }
 
-void Multipart::put_whole(Body body, Stop stop, Done done) {
-  const auto compose = [site = site_, whole = std::move(body)] {
-    return Message{.method = "PUT", .url = site->url(), .body = whole, .creates = true};
+void Multipart::put_whole(Payload payload, Stop stop, Done done) {
+  const auto compose = [site = site_, whole = std::move(payload)] {
+    return Message{.method = "PUT",
+                   .url = site->url(),
+                   .headers = {{"Content-MD5", whole.md5}},
+                   .body = whole.body,
+                   .creates = true};
   };
   ask(site_, publication(compose, nullptr), std::move(stop), std::move(done));
 }
 
-void Multipart::put_part(std::uint32_t index, Body body, Stop stop, Done done) {
+void Multipart::put_part(std::uint32_t index, Payload payload, Stop stop, Done done) {
   const auto self = shared_from_this();
   const std::string number = std::to_string(index + 1);
-  const auto compose = [self, number, part = std::move(body)] {
-    return Message{
-        .method = "PUT", .url = self->upload_url().with("partNumber", number), .body = part};
+  const auto compose = [self, number, part = std::move(payload)] {
+    return Message{.method = "PUT",
+                   .url = self->upload_url().with("partNumber", number),
+                   .headers = {{"Content-MD5", part.md5}},
+                   .body = part.body};
   };
   const auto conclude = [self, index](const Response& response) {
     if (response.header("etag").empty()) throw Fault(EIO, "the store did not confirm it");

@@ -1,4 +1,4 @@
-#include "storage/remote/s3_site.hpp"
+#include "storage/s3/s3_site.hpp"
 
 #include <algorithm>
 #include <array>
@@ -6,8 +6,8 @@
 #include "base/failure.hpp"
 #include "base/logging.hpp"
 #include "storage/remote/name.hpp"
-#include "storage/remote/signature.hpp"
 #include "storage/remote/xml.hpp"
+#include "storage/s3/signature.hpp"
 
 namespace headrace::storage::remote {
 namespace {

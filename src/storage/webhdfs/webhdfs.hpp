@@ -1,8 +1,5 @@
 #pragma once
 
-#include <memory>
-
-#include "storage/remote/remote.hpp"
 #include "storage/remote/site.hpp"
 
 namespace headrace::storage::remote {
@@ -14,8 +11,5 @@ class WebHdfsSite final : public Site {
 
   Fault explain(const Response& refusal) const override;
 };
-
-/// For reading. `site` is one of the above.
-std::shared_ptr<Remote> webhdfs_file(std::shared_ptr<Site> site);
 
 }  // namespace headrace::storage::remote

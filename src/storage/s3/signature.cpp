@@ -1,4 +1,4 @@
-#include "storage/remote/signature.hpp"
+#include "storage/s3/signature.hpp"
 
 #include <openssl/crypto.h>
 #include <openssl/evp.h>

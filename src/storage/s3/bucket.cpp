@@ -1,28 +1,20 @@
-#include "storage/remote/bucket.hpp"
+#include "storage/s3/bucket.hpp"
 
 #include <algorithm>
 
 #include "base/failure.hpp"
 #include "storage/remote/exchange.hpp"
 #include "storage/remote/name.hpp"
-#include "storage/remote/s3_site.hpp"
 #include "storage/remote/xml.hpp"
 
 namespace headrace::storage::remote {
 namespace {
 
-std::shared_ptr<S3Site> s3_site(const char* action, const std::string& url,
-                                const RemoteOptions& options) {
-  if (!is_url(url) || Name(url).scheme != "s3") {
-    base::fail<UnsupportedOperation>("cannot {} '{}': only s3:// allows that", action, shown(url));
-  }
-  return std::make_shared<S3Site>(url, options);
-}
-
-Element list_page(const std::shared_ptr<S3Site>& site, const Headers& parameters) {
+Element list_page(const std::shared_ptr<Site>& site, const std::function<Url()>& bucket,
+                  const Headers& parameters) {
   const auto page = std::make_shared<Element>();
-  const auto compose = [site, parameters] {
-    Message message = {.url = site->bucket_url()};
+  const auto compose = [bucket, parameters] {
+    Message message = {.url = bucket()};
     for (const auto& [name, value] : parameters) message.url.with(name, value);
     return message;
   };
@@ -36,17 +28,16 @@ Element list_page(const std::shared_ptr<S3Site>& site, const Headers& parameters
 
 }  // namespace
 
-void list_objects(const std::string& folder, const RemoteOptions& options, bool recursive,
-                  const Lister& lister) {
-  const auto site = s3_site("list", folder, options);
-  std::string prefix = site->key();
+void list_bucket(const std::shared_ptr<Site>& site, const std::function<Url()>& bucket,
+                 std::string folder, bool recursive, const Lister& lister) {
+  std::string prefix = std::move(folder);
   if (!prefix.empty() && !prefix.ends_with('/')) prefix += '/';
   for (std::string token;;) {
     // Encoded, as XML cannot hold every character that a key can.
     Headers parameters = {{"list-type", "2"}, {"encoding-type", "url"}, {"prefix", prefix}};
     if (!recursive) parameters.emplace_back("delimiter", "/");
     if (!token.empty()) parameters.emplace_back("continuation-token", token);
-    const Element page = list_page(site, parameters);
+    const Element page = list_page(site, bucket, parameters);
     const bool is_encoded = page["EncodingType"] == "url";
     for (const Element& item : page.children) {
       if (item.name != "Contents" && item.name != "CommonPrefixes") continue;
@@ -55,9 +46,8 @@ void list_objects(const std::string& folder, const RemoteOptions& options, bool 
         std::replace(key.begin(), key.end(), '+', ' ');
         key = decoded(key);
       }
-      if (key.starts_with(prefix) && key != prefix) {
-        lister(key.substr(prefix.size()), whole_number(item["Size"]).value_or(0));
-      }
+      if (!key.starts_with(prefix) || key == prefix) continue;
+      if (!lister(key.substr(prefix.size()), whole_number(item["Size"]).value_or(0))) return;
     }
     if (page["IsTruncated"] != "true") return;
     const std::string next = page["NextContinuationToken"];
@@ -68,9 +58,7 @@ void list_objects(const std::string& folder, const RemoteOptions& options, bool 
   }
 }
 
-void remove_object(const std::string& url, const RemoteOptions& options) {
-  const auto site = s3_site("remove", url, options);
-  site->require_key();
+void delete_object(const std::shared_ptr<Site>& site) {
   const auto compose = [site] { return Message{.method = "DELETE", .url = site->url()}; };
   await(std::bind_front(ask, site, Question{"remove", compose, {}, /*expected=*/404}));
 }
