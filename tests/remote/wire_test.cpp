@@ -120,6 +120,13 @@ TEST(Urls, ResolveRedirects) {
   EXPECT_FALSE(from.resolve("file:///a"));
 }
 
+TEST(Parts, AreAllEqualForAStoreThatInsists) {
+  const RemoteOptions options = {.endpoint = "account.r2.cloudflarestorage.com", .anonymous = true};
+  const wire::Parts parts(0, wire::S3Site("s3://b/k", options).needs_equal_parts());
+  EXPECT_EQ(parts.around(parts.capacity() - 1).size(), parts.around(0).size());
+  EXPECT_EQ(parts.around(parts.capacity() - 1).index, 9999U);
+}
+
 TEST(Urls, OfSitesFollowFromTheirOptions) {
   const auto url = [](const char* name, RemoteOptions options) {
     options.anonymous = true;
@@ -131,6 +138,11 @@ TEST(Urls, OfSitesFollowFromTheirOptions) {
   EXPECT_EQ(url("s3://b/a+b c/../=", {}), "https://b.s3.us-east-1.amazonaws.com/a%2Bb%20c/../%3D");
   EXPECT_EQ(url("s3://b.c/k", {.region = "cn-north-1"}),
             "https://s3.cn-north-1.amazonaws.com.cn/b.c/k");
+  EXPECT_EQ(url("s3://b/k", {.region = "us-isob-east-1", .fips = true}),
+            "https://b.s3-fips.us-isob-east-1.sc2s.sgov.gov/k");
+  EXPECT_EQ(url("s3://b/k",
+                {.version_id = "a+b", .region = "us-gov-west-1", .fips = true, .dual_stack = true}),
+            "https://b.s3-fips.dualstack.us-gov-west-1.amazonaws.com/k?versionId=a%2Bb");
   EXPECT_EQ(url("s3://b/k", {.endpoint = "store:9000/base/"}), "https://store:9000/base/b/k");
   EXPECT_EQ(url("s3://b/k", {.endpoint = "http://store", .addressing = Addressing::virtual_host}),
             "http://b.store/k");

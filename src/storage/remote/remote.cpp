@@ -67,13 +67,14 @@ class NewObject final : public Remote {
 
 }  // namespace
 
-void remote::check_opening(const Store& store, const Site& site, const OpenOptions& options) {
+void remote::check_opening(const Store& store, Site& site, const OpenOptions& options) {
   if (const Route route = options.route.value_or(Route::remote);
       route != Route::remote && route != Route::automatic) {
     base::fail_io(EOPNOTSUPP, "open", site.location,
                   base::format("a URL cannot take the route '{}'", to_string(route)));
   }
-  if (options.mode == Mode::read) return;
+  site.is_read = options.mode == Mode::read;
+  if (site.is_read) return;
   require_writable(store, site.location);
   if (options.mode != Mode::write && options.mode != Mode::create) {
     base::fail<UnsupportedOperation>(

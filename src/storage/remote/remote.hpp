@@ -67,7 +67,7 @@ namespace remote {
 
 /// For a store's `open`: throws if it cannot serve the route or the mode. After it, the mode is
 /// `read`, `write` or `create`.
-void check_opening(const Store& store, const Site& site, const OpenOptions& options);
+void check_opening(const Store& store, Site& site, const OpenOptions& options);
 
 /// An object that appears, whole, when it is finished.
 std::shared_ptr<Remote> new_object(std::shared_ptr<Site> site,

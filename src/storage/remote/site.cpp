@@ -140,11 +140,16 @@ Url Site::parse(const std::string& text, std::string_view what) const {
 }
 
 Fault Site::fault_for(int status, std::string_view detail) const {
-  const auto [code, meaning] =
-      meaning_of(status == 403 && options.forbidden_is_missing ? 404 : status);
+  const bool may_be_missing = status == 403 && is_read;
+  const bool is_missing = may_be_missing && options.forbidden_is_missing;
+  const auto [code, meaning] = meaning_of(is_missing ? 404 : status);
   return {code,
-          base::format("{} (HTTP {}{}{})", meaning, status, detail.empty() ? "" : ", ",
-                       printable(detail)),
+          base::format("{} (HTTP {}{}{}){}", meaning, status, detail.empty() ? "" : ", ",
+                       printable(detail),
+                       may_be_missing && !is_missing
+                           ? "; if the server says so of objects that it does not have, as S3 does "
+                             "to those who may not list, pass forbidden_is_missing=True"
+                           : ""),
           is_retried(status, options)};
 }
 

@@ -36,6 +36,8 @@ class Site {
   const std::string location;  ///< For messages.
   const RemoteOptions options;
   const Channel channel;
+  /// Whether its object is opened for reading. Set before the first request.
+  bool is_read = false;
   /// Rises whenever a request gets some of what it asked for.
   std::atomic<std::uint64_t> served = 0;
 

@@ -54,6 +54,10 @@ Upload::Upload(const Site& site, std::shared_ptr<UploadProtocol> protocol)
       expected_size_(site.options.size.value_or(0)),
       protocol_(std::move(protocol)) {}
 
+Parts Upload::parts_for(std::uint64_t first_claim) const {
+  return Parts(std::max(first_claim, expected_size_), protocol_->needs_equal_parts());
+}
+
 std::unique_lock<std::mutex> Upload::hold() {
   if (inherited()) base::fail("cannot use '{}': the parent process is writing it", location_);
   return std::unique_lock(mutex_);
@@ -69,9 +73,10 @@ void Upload::require_next(std::uint64_t offset, std::uint64_t size) const {
         "an object is written once, in ascending order and with no hole, and the next offset is {}",
         claimed_));
   }
-  const Parts parts = claimed_ == 0 ? Parts(std::max(size, expected_size_)) : parts_;
+  const Parts parts = claimed_ == 0 ? parts_for(size) : parts_;
   if (offset + size > parts.capacity()) {
-    refuse(base::format("its parts hold at most {} bytes", parts.capacity()));
+    refuse(base::format("its parts hold at most {} bytes; give its size when opening it",
+                        parts.capacity()));
   }
 }
 
@@ -83,7 +88,7 @@ void Upload::check_claim(std::uint64_t offset, std::uint64_t size) {
 void Upload::claim(std::uint64_t offset, std::uint64_t size, bool last) {
   const auto lock = hold();
   require_next(offset, size);
-  if (claimed_ == 0) parts_ = Parts(std::max(size, expected_size_));
+  if (claimed_ == 0) parts_ = parts_for(size);
   claimed_ += size;
   sealed_ = last;
 }

@@ -60,6 +60,7 @@ class Upload : public std::enable_shared_from_this<Upload> {
     Done done;
   };
 
+  Parts parts_for(std::uint64_t first_claim) const;
   std::unique_lock<std::mutex> hold();
   void require_next(std::uint64_t offset, std::uint64_t size) const;
   Part bounded(Part part) const;

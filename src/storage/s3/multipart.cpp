@@ -23,8 +23,8 @@ Stop reluctantly(Stop stop) {
 
 }  // namespace
 
-Multipart::Multipart(std::shared_ptr<Site> site, bool exclusive)
-    : site_(std::move(site)), exclusive_(exclusive) {}
+Multipart::Multipart(std::shared_ptr<Site> site, bool exclusive, bool equal_parts)
+    : site_(std::move(site)), exclusive_(exclusive), equal_parts_(equal_parts) {}
 
 /// `result` is the element that the answer must hold, if any.
 Question Multipart::publication(std::function<Message()> compose, const char* result) const {

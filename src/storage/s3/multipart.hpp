@@ -14,8 +14,9 @@ namespace headrace::storage::remote {
 class Multipart : public UploadProtocol, public std::enable_shared_from_this<Multipart> {
  public:
   /// If `exclusive`, publishing fails should the object exist by then.
-  Multipart(std::shared_ptr<Site> site, bool exclusive);
+  Multipart(std::shared_ptr<Site> site, bool exclusive, bool equal_parts = false);
 
+  bool needs_equal_parts() const override { return equal_parts_; }
   void put_whole(Payload payload, Stop stop, Done done) override;
   void put_part(std::uint32_t index, Payload payload, Stop stop, Done done) override;
   void complete(Stop stop, Done done) override;
@@ -28,6 +29,7 @@ class Multipart : public UploadProtocol, public std::enable_shared_from_this<Mul
 
   const std::shared_ptr<Site> site_;
   const bool exclusive_;
+  const bool equal_parts_;
   std::mutex mutex_;
   std::string id_;
   std::vector<Done> awaiting_id_;

@@ -7,6 +7,7 @@
 #include "base/logging.hpp"
 #include "storage/remote/name.hpp"
 #include "storage/remote/xml.hpp"
+#include "storage/s3/endpoints.hpp"
 #include "storage/s3/signature.hpp"
 
 namespace headrace::storage::remote {
@@ -22,6 +23,10 @@ bool is_label(std::string_view text) {
 }
 
 bool is_plain(std::string_view text) { return !text.empty() && encoded(text) == text; }
+
+bool is_switched_on(const char* variable) {
+  return base::normalised(from_environment({variable})) == "true";
+}
 
 bool is_about_region(const Response& refusal, const S3Error& error) {
   return refusal.status == 301 || error.code == "IllegalLocationConstraintException" ||
@@ -63,11 +68,16 @@ S3Error::S3Error(const Response& response) : region(response.header("x-amz-bucke
 }
 
 S3Site::S3Site(const std::string& url, const RemoteOptions& given)
-    : Site(url, given), region_(options.region) {
+    : Site(url, given), first_region_(options.region) {
   const Name name(url);
   bucket_ = name.authority;
   key_ = name.path.substr(name.path.empty() ? 0 : 1);
-  if (!is_plain(bucket_) || bucket_.starts_with('.')) refuse("the bucket's name is not valid");
+  // Ceph puts a tenant and a colon before it.
+  const std::size_t colon = bucket_.find(':');
+  const bool has_tenant = colon != std::string::npos;
+  if (!is_plain(bucket_.substr(0, colon)) || (has_tenant && !is_plain(bucket_.substr(colon + 1))) ||
+      bucket_.starts_with('.'))
+    refuse("the bucket's name is not valid");
   if (key_.size() > longest_key) refuse(base::format("a key has at most {} bytes", longest_key));
 
   std::string endpoint = options.endpoint;
@@ -76,13 +86,21 @@ S3Site::S3Site(const std::string& url, const RemoteOptions& given)
     endpoint_ = parse(is_url(endpoint) ? endpoint : "https://" + endpoint, "the endpoint");
     if (endpoint_->path.ends_with('/')) endpoint_->path.pop_back();
   }
-  if (region_.empty()) region_ = from_environment({"AWS_REGION", "AWS_DEFAULT_REGION"});
-  if (region_.empty()) region_ = "us-east-1";
-  if (!(endpoint_ ? is_plain(region_) : is_label(region_))) refuse("the region is not valid");
+  if (first_region_.empty()) first_region_ = from_environment({"AWS_REGION", "AWS_DEFAULT_REGION"});
+  if (first_region_.empty()) first_region_ = "us-east-1";
+  if (!(endpoint_ ? is_plain(first_region_) : is_label(first_region_)))
+    refuse("the region is not valid");
+  region_key_ =
+      base::format("{} {} {}", endpoint_ ? endpoint_->text() : "", first_region_, bucket_);
+  fips_ = options.fips.value_or(is_switched_on("AWS_USE_FIPS_ENDPOINT"));
+  dual_stack_ = options.dual_stack.value_or(is_switched_on("AWS_USE_DUALSTACK_ENDPOINT"));
   // A dot in the name would not match the wildcard in Amazon's certificate.
   bucket_in_host_ = options.addressing == Addressing::automatic
                         ? !endpoint_ && is_label(bucket_)
                         : options.addressing == Addressing::virtual_host;
+  if (has_tenant && (bucket_in_host_ || !endpoint_)) {
+    refuse("a bucket with a tenant needs an endpoint, and addressing by path");
+  }
   if (!options.anonymous) find_credentials();
 }
 
@@ -109,20 +127,27 @@ void S3Site::require_key() const {
   if (key_.empty()) refuse("it names no key: use s3://bucket/key");
 }
 
+bool S3Site::needs_equal_parts() const {
+  return endpoint_ && endpoint_->authority.ends_with(".r2.cloudflarestorage.com");
+}
+
 std::string S3Site::region() const {
-  const std::lock_guard lock(mutex_);
-  return region_;
+  const std::string named = known_region(region_key_);
+  return named.empty() ? first_region_ : named;
+}
+
+Url S3Site::url() const {
+  Url url = url_of(key_);
+  if (!options.version_id.empty()) url.with("versionId", options.version_id);
+  return url;
 }
 
 Url S3Site::url_of(std::string_view key) const {
-  const std::string where = region();
-  Url url = endpoint_.value_or(
-      Url{"https",
-          base::format("s3.{}.amazonaws.com{}", where, where.starts_with("cn-") ? ".cn" : ""), ""});
+  Url url = endpoint_ ? *endpoint_ : Url{"https", amazon_host(region(), fips_, dual_stack_), ""};
   if (bucket_in_host_) {
     url.authority = base::normalised(bucket_) + "." + url.authority;
   } else {
-    url.path += "/" + bucket_;
+    url.path += "/" + encoded(bucket_);
   }
   if (bucket_in_host_ || !key.empty()) url.path.append("/").append(encoded(key, "/"));
   return url;
@@ -130,7 +155,12 @@ Url S3Site::url_of(std::string_view key) const {
 
 bool S3Site::sign(Message& message, Signing& signing) const {
   for (const auto& header : options.headers) {
-    if (message.creates || !describes_object(header)) message.headers.push_back(header);
+    if (!message.creates && describes_object(header)) continue;
+    // The caller's own checksum covers more of the way.
+    if (base::normalised(header.first) == "content-md5") {
+      std::erase_if(message.headers, [](const auto& own) { return own.first == "Content-MD5"; });
+    }
+    message.headers.push_back(header);
   }
   signing.region = region();
   if (!credentials_) return true;
@@ -143,6 +173,9 @@ bool S3Site::sign(Message& message, Signing& signing) const {
     if (base::Clock::now() - signing.first_asked < channel.stall_timeout) return false;
     throw Fault(ETIMEDOUT, "waiting for credentials timed out");
   }
+  if (signing.credentials->access_key.empty()) {
+    throw Fault(EACCES, "S3 takes an access key and a secret key, not a token");
+  }
   sign_v4(message, *signing.credentials, signing.region, std::chrono::system_clock::now());
   return true;
 }
@@ -154,8 +187,7 @@ bool S3Site::adapt(const Response& refusal, const Signing& signing) {
   const bool misdirected = refusal.status == 301 || refusal.status == 307 || refusal.status == 400;
   if (!misdirected || error.region == signing.region || !is_label(error.region)) return false;
   base::log(LogLevel::info, "the bucket of '{}' is in the region {}", location, error.region);
-  const std::lock_guard lock(mutex_);
-  region_ = error.region;
+  remember_region(region_key_, error.region);
   return true;
 }
 
@@ -169,11 +201,17 @@ Fault S3Site::explain(const Response& refusal) const {
   // An error may also come as the body of a 200, which had been sent before the work was done.
   const bool internal = error.code == "InternalError" || error.code == "SlowDown" ||
                         error.code == "ServiceUnavailable";
-  Fault fault = fault_for(refusal.status,
-                          error.message.empty() ? error.code : error.code + ": " + error.message);
-  fault.passing =
-      fault.passing || error.code == "RequestTimeout" || (refusal.succeeded() && internal);
-  if (is_about_keys(error)) fault.code = EACCES;
+  const std::string detail = error.message.empty() ? error.code : error.code + ": " + error.message;
+  if (is_about_keys(error)) {
+    return {EACCES,
+            base::format("access is denied (HTTP {}, {})", refusal.status, printable(detail))};
+  }
+  Fault fault = fault_for(refusal.status, detail);
+  // Bytes that were damaged on their way, and a conditional write that met another.
+  constexpr std::array passing_codes = {"BadDigest", "ConditionalRequestConflict",
+                                        "RequestTimeout"};
+  fault.passing = fault.passing || std::ranges::count(passing_codes, error.code) != 0 ||
+                  (refusal.succeeded() && internal);
   return fault;
 }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <mutex>
-
 #include "storage/remote/credentials.hpp"
 #include "storage/remote/site.hpp"
 
@@ -26,7 +24,10 @@ class S3Site final : public Site {
   void require_key() const;
   Url bucket_url() const { return url_of({}); }
 
-  Url url() const override { return url_of(key_); }
+  /// Cloudflare's R2 refuses an upload whose parts differ.
+  bool needs_equal_parts() const;
+
+  Url url() const override;
   bool sign(Message& message, Signing& signing) const override;
   bool adapt(const Response& refusal, const Signing& signing) override;
   Fault explain(const Response& refusal) const override;
@@ -41,10 +42,10 @@ class S3Site final : public Site {
   std::optional<Url> endpoint_;  // Amazon's follows from the region.
   bool bucket_in_host_ = false;
   std::shared_ptr<detail::CredentialCache> credentials_;  // Null if anonymous.
-
-  // Only the transport's threads take it, and a fork never comes while they work.
-  mutable std::mutex mutex_;
-  std::string region_;
+  bool fips_ = false;
+  bool dual_stack_ = false;
+  std::string first_region_;  // Until the store names another.
+  std::string region_key_;
 };
 
 }  // namespace headrace::storage::remote

@@ -21,8 +21,9 @@ class S3Store final : public Store {
       return std::make_shared<remote::HttpObject>(site, options.remote.size);
     }
     const bool exclusive = options.mode == Mode::create;
-    return remote::new_object(site, std::make_shared<remote::Multipart>(site, exclusive),
-                              exclusive);
+    return remote::new_object(
+        site, std::make_shared<remote::Multipart>(site, exclusive, site->needs_equal_parts()),
+        exclusive);
   }
 
   void list(const std::string& folder, const RemoteOptions& options, bool recursive,
