@@ -3,7 +3,6 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -47,14 +46,50 @@ def _sync_folder(folder: Path) -> None:
             raise OSError(error.errno, error.strerror, str(folder)) from None
 
 
-class LocalKeys:
+class Keys:
+    """Those of any store."""
+
     def __init__(self, root: _core.Location) -> None:
-        self._root = Path(root.name)
+        self._root = root
+
+    def prepare(self, key: str) -> None:
+        """A server has no folders to make."""
+
+    def exists(self, key: str) -> bool:
+        return self._root.child(key).exists()
+
+    def names(self, folder: str) -> list[str]:
+        # An object and a folder may have the same name.
+        return list(dict.fromkeys(self._list(folder, recursive=False)))
+
+    def below(self, folder: str) -> list[str]:
+        """Links to folders are not entered."""
+        return [folder + name for name in self._list(folder, recursive=True)]
+
+    def remove(self, key: str) -> None:
+        with suppress(IsADirectoryError):
+            self._root.child(key).remove()
+
+    def remove_folder(self, folder: str) -> None:
+        with ThreadPoolExecutor(_DELETIONS_AT_ONCE) as pool:
+            list(pool.map(self.remove, self.below(folder)))
+
+    def _list(self, folder: str, recursive: bool) -> list[str]:
+        location = self._root.child(folder.removesuffix("/")) if folder else self._root
+        return [entry[0] for entry in location.list(recursive)]
+
+
+class LocalKeys(Keys):
+    """In a file system, folders have to be made and removed."""
+
+    def __init__(self, root: _core.Location) -> None:
+        super().__init__(root)
+        self._path = Path(root.name)
         self._durable: set[Path] = set()  # Folders whose names, and whose parents', are stored.
 
     def prepare(self, key: str) -> None:
         """Makes the key's folders durably. One that is there may be another writer's, unsynced."""
-        folder = (self._root / key).parent
+        folder = (self._path / key).parent
         if not folder.is_dir():
             # Those that someone has removed have to be synced again.
             self._durable.difference_update(
@@ -70,29 +105,9 @@ class LocalKeys:
             self._durable.clear()
         self._durable.update(synced)
 
-    def exists(self, key: str) -> bool:
-        return (self._root / key).is_file()
-
-    def names(self, folder: str) -> list[str]:
-        return [entry.name for entry in self._entries(folder)]
-
-    def pages(self, folder: str) -> Iterator[list[str]]:
-        """The keys below `folder`, some at a time. Links to folders are not entered."""
-        waiting = [folder]
-        while waiting:
-            folder = waiting.pop()
-            entries = self._entries(folder)
-            waiting += [f"{folder}{e.name}/" for e in entries if e.is_dir(follow_symlinks=False)]
-            if keys := [folder + entry.name for entry in entries if entry.is_file()]:
-                yield keys
-
-    def remove(self, key: str) -> None:
-        with suppress(*MISSING):
-            (self._root / key).unlink()
-
     def remove_folder(self, folder: str) -> None:
         """The root itself stays, as it may be a link or a mount point."""
-        path = self._root / folder
+        path = self._path / folder
         if not folder:
             for name in self.names(""):
                 self.remove(name)
@@ -102,39 +117,9 @@ class LocalKeys:
         elif path.is_dir():
             shutil.rmtree(path)
 
-    def _entries(self, folder: str) -> list[os.DirEntry[str]]:
+    def _list(self, folder: str, recursive: bool) -> list[str]:
         try:
-            with os.scandir(self._root / folder) as entries:
-                return [entry for entry in entries if not fnmatchcase(entry.name, _UNPUBLISHED)]
+            names = super()._list(folder, recursive)
         except MISSING:
             return []
-
-
-class RemoteKeys:
-    def __init__(self, root: _core.Location) -> None:
-        self._root = root
-
-    def prepare(self, key: str) -> None:
-        """A server has no folders to make."""
-
-    def exists(self, key: str) -> bool:
-        return self._root.child(key).exists()
-
-    def names(self, folder: str) -> list[str]:
-        # An object and a folder may have the same name.
-        return list(dict.fromkeys(self._list(folder, recursive=False)))
-
-    def pages(self, folder: str) -> Iterator[list[str]]:
-        yield [folder + name for name in self._list(folder, recursive=True)]
-
-    def remove(self, key: str) -> None:
-        self._root.child(key).remove()
-
-    def remove_folder(self, folder: str) -> None:
-        with ThreadPoolExecutor(_DELETIONS_AT_ONCE) as pool:
-            for keys in self.pages(folder):
-                list(pool.map(self.remove, keys))
-
-    def _list(self, folder: str, recursive: bool) -> list[str]:
-        location = self._root.child(folder.removesuffix("/")) if folder else self._root
-        return [entry[0] for entry in location.list(recursive)]
+        return [name for name in names if not fnmatchcase(name.rpartition("/")[2], _UNPUBLISHED)]

@@ -93,7 +93,7 @@ class Store(abc.Store):
             root = _core.Location(LocalPath(root.name).absolute(), **options)
         self._root = root
         self._endpoint = options.get("endpoint") or None
-        self._keys = _zarr_keys.LocalKeys(root) if root.is_local else _zarr_keys.RemoteKeys(root)
+        self._keys = _zarr_keys.LocalKeys(root) if root.is_local else _zarr_keys.Keys(root)
         self._only_gets = not root.can_write
         if not root.can_list:
             # With a size this makes no request, and refuses a malformed URL.
@@ -208,10 +208,8 @@ class Store(abc.Store):
 
     async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
         """All keys below the folder `prefix`."""
-        pages = self._keys.pages(_zarr_keys.checked_folder(prefix))
-        while keys := await to_thread(next, pages, None):
-            for key in keys:
-                yield key
+        for key in await to_thread(self._keys.below, _zarr_keys.checked_folder(prefix)):
+            yield key
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
         """The names of the keys and folders in the folder `prefix`."""
