@@ -14,6 +14,8 @@ def main() -> NoReturn:
     # Python ignores these, and a program that it executes would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    # For the credentials that only the vendors' libraries can find.
+    os.environ["HEADRACE_ACCOUNT_HELPER"] = sys.executable
     try:
         os.execv(command, [command, *sys.argv[1:]])
     except OSError as error:
