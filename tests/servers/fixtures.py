@@ -38,6 +38,13 @@ def loopback_only(monkeypatch, refusing_url):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("AWS_ENDPOINT_URL", refusing_url)
+    for name in list(os.environ):
+        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HF_ENDPOINT", refusing_url)
+    monkeypatch.setenv("HF_HOME", os.devnull)
+    for name in ("TELEMETRY", "XET", "UPDATE_CHECK"):
+        monkeypatch.setenv(f"HF_HUB_DISABLE_{name}", "1")
     for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
         monkeypatch.setenv(name, os.devnull)
 
