@@ -11,6 +11,7 @@
 #include "engine/file_state.hpp"
 #include "engine/overlap.hpp"
 #include "engine/remote/claims.hpp"
+#include "engine/remote/foresight.hpp"
 #include "engine/sort.hpp"
 #include "engine/stretches.hpp"
 #include "storage/remote/remote.hpp"
@@ -188,6 +189,7 @@ void Job::plan() {
                                   run.pieces.back().offset + run.pieces.back().size);
     }
   }
+  check_reads(runs_, files_);
   make_tasks(/*with_remote=*/in_stream_);
   planned_ = true;
 }
@@ -204,6 +206,14 @@ void Job::make_tasks(bool with_remote) {
 }
 
 const char* Job::obstacle_to_stream() const {
+  // A stream writes host memory before its turn, and a GPU's after.
+  const auto jumps = [](const Task& last, const Task& task) {
+    return task.chained && task.direction == Direction::write &&
+           (task.place != last.place || task.way != last.way);
+  };
+  if (std::ranges::adjacent_find(tasks_, jumps) != tasks_.end()) {
+    return "a mounted bucket takes its pieces only in order";
+  }
   std::set<std::uint32_t> written;
   for (const Run& run : runs_) {
     if (is_local(run)) continue;
@@ -218,6 +228,8 @@ const char* Job::obstacle_to_stream() const {
 
 void Job::enter_stream(std::size_t tasks_done) {
   in_stream_ = !planned_;
+  // A chain that was begun has been finished.
+  while (tasks_done < tasks_.size() && tasks_[tasks_done].chained) ++tasks_done;
   tasks_.erase(tasks_.begin(), tasks_.begin() + static_cast<std::ptrdiff_t>(tasks_done));
 }
 

@@ -38,7 +38,7 @@ class Job {
   void clamp();
   /// Chooses routes and makes the tasks, once every target is open.
   void plan();
-  /// Why its remote runs cannot be served as tasks in a stream; null if they can.
+  /// Why its tasks cannot be served in a stream; null if they can.
   const char* obstacle_to_stream() const;
   /// For a job that began on the workers, and is going into a stream. If it is planned, the workers
   /// have done its first `tasks_done` tasks.

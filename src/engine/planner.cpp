@@ -1,8 +1,11 @@
 #include "engine/planner.hpp"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <utility>
+
+#include "engine/sort.hpp"
 
 namespace headrace::engine {
 namespace {
@@ -19,6 +22,10 @@ constexpr std::uint64_t least_in_place = KiB;
 constexpr std::uint64_t kernel_word = sizeof(cuda::Word16);
 // Long pieces are cut at multiples of this, which suit both the page cache and any block size.
 constexpr std::uint64_t cut_unit = 64 * KiB;
+// A few chains at once get more from a store than one connection does. But rclone fetches some
+// 50 MiB in vain for each, which made 256 MiB in four chains no faster than in one.
+constexpr std::uint64_t least_chain = 512 * MiB;
+constexpr std::uint64_t chains_for_a_read = 8;
 
 constexpr std::uint32_t narrow(std::uint64_t value) { return static_cast<std::uint32_t>(value); }
 
@@ -175,35 +182,112 @@ std::optional<std::pair<std::uint64_t, std::uint64_t>> in_place_part(const Run& 
   return body.first < body.second ? std::optional(body) : std::nullopt;
 }
 
+/// Gives each piece to the packer for its way.
+class Packers {
+ public:
+  /// With `keep_order`, the tasks are in the order in which their pieces were added.
+  Packers(const TaskLimits& limits, bool keep_order, std::vector<Task>& finished)
+      : keep_order_(keep_order),
+        staged_(Way::staged, for_workers(limits), finished),
+        in_place_(Way::in_place, for_workers(limits), finished),
+        mapped_(Way::mapped, for_windows(limits), finished),
+        cufile_(Way::cufile, for_windows(limits), finished) {}
+
+  void add(const Run& run, std::uint32_t index, const Piece& piece) {
+    const auto give = [&](Packer& packer, const Piece& part) {
+      if (part.size == 0) return;
+      if (keep_order_ && std::exchange(latest_, &packer) != &packer) flush();
+      packer.add(run, index, part);
+    };
+    if (run.choice.route == Route::cufile) {
+      give(cufile_, piece);
+    } else if (run.choice.route == Route::mapped && run.place != 0) {
+      give(mapped_, piece);
+    } else if (const auto body = in_place_part(run, piece)) {
+      give(staged_, slice(piece, piece.offset, body->first));
+      give(in_place_, slice(piece, body->first, body->second));
+      give(staged_, slice(piece, body->second, piece.offset + piece.size));
+    } else {
+      give(staged_, piece);
+    }
+  }
+
+  void flush() {
+    for (Packer* packer : {&staged_, &in_place_, &mapped_, &cufile_}) packer->flush();
+  }
+
+ private:
+  static TaskLimits for_workers(const TaskLimits& limits) {
+    return {align_down(limits.bytes, cut_unit), limits.extent_cost};
+  }
+  // The extents of such a task are queued together, and so share one round trip.
+  static TaskLimits for_windows(const TaskLimits& limits) {
+    return {std::max(for_workers(limits).bytes, limits.window_bytes),
+            std::min(limits.extent_cost, widest_gap)};
+  }
+
+  const bool keep_order_;
+  Packer staged_;
+  Packer in_place_;
+  Packer mapped_;
+  Packer cufile_;
+  const Packer* latest_ = nullptr;
+};
+
+struct PieceOfRun {
+  Piece piece;
+  std::uint32_t run;
+};
+
+/// Chains one file's ascending tasks. Only buffered reads have an opening for each chain.
+void link_chains(std::span<Task> tasks, const Run& run, std::uint64_t longest) {
+  const bool may_break = run.direction == Direction::read && run.choice.route == Route::buffered;
+  std::uint64_t start = tasks.front().extents.front().offset;
+  for (std::size_t i = 1; i < tasks.size(); ++i) {
+    const Extent& last = tasks[i - 1].extents.back();
+    const std::uint64_t offset = tasks[i].extents.front().offset;
+    const bool breaks =
+        offset >= start + longest || offset > last.offset + last.size + storage::widest_skip;
+    tasks[i].chained = !may_break || !breaks;
+    if (!tasks[i].chained) start = offset;
+  }
+}
+
+void plan_in_order(std::span<const Run> runs, const TaskLimits& limits, std::vector<Task>& tasks) {
+  std::map<std::pair<Direction, std::uint32_t>, base::LargeVector<PieceOfRun>> files;
+  std::uint64_t bytes = 0;
+  for (std::uint32_t index = 0; index < runs.size(); ++index) {
+    const Run& run = runs[index];
+    if (run.choice.bottleneck != storage::Bottleneck::order) continue;
+    auto& pieces = files[{run.direction, run.target}];
+    for (const Piece& piece : run.pieces) {
+      pieces.push_back({piece, index});
+      bytes += piece.size;
+    }
+  }
+  for (auto& [file, pieces] : files) {
+    sort_by(pieces, [](const PieceOfRun& each) { return each.piece.offset; });
+    const std::size_t first = tasks.size();
+    Packers packers(limits, /*keep_order=*/true, tasks);
+    for (const auto& [piece, index] : pieces) packers.add(runs[index], index, piece);
+    packers.flush();
+    link_chains(std::span(tasks).subspan(first), runs[pieces.front().run],
+                std::max(least_chain, bytes / chains_for_a_read));
+  }
+}
+
 }  // namespace
 
 std::vector<Task> plan_tasks(std::span<const Run> runs, const TaskLimits& limits) {
-  const TaskLimits task = {align_down(limits.bytes, cut_unit), limits.extent_cost};
-  // The extents of such a task are queued together, and so share one round trip.
-  const TaskLimits window = {std::max(task.bytes, limits.window_bytes),
-                             std::min(limits.extent_cost, widest_gap)};
   std::vector<Task> tasks;
-  Packer staged(Way::staged, task, tasks);
-  Packer in_place(Way::in_place, task, tasks);
-  Packer mapped(Way::mapped, window, tasks);
-  Packer cufile(Way::cufile, window, tasks);
+  plan_in_order(runs, limits, tasks);  // First, as chains take longest.
+  Packers packers(limits, /*keep_order=*/false, tasks);
   for (std::uint32_t index = 0; index < runs.size(); ++index) {
     const Run& run = runs[index];
-    for (const Piece& piece : run.pieces) {
-      if (run.choice.route == Route::cufile) {
-        cufile.add(run, index, piece);
-      } else if (run.choice.route == Route::mapped && run.place != 0) {
-        mapped.add(run, index, piece);
-      } else if (const auto body = in_place_part(run, piece)) {
-        staged.add(run, index, slice(piece, piece.offset, body->first));
-        in_place.add(run, index, slice(piece, body->first, body->second));
-        staged.add(run, index, slice(piece, body->second, piece.offset + piece.size));
-      } else {
-        staged.add(run, index, piece);
-      }
-    }
+    if (run.choice.bottleneck == storage::Bottleneck::order) continue;
+    for (const Piece& piece : run.pieces) packers.add(run, index, piece);
   }
-  for (Packer* packer : {&staged, &in_place, &mapped, &cufile}) packer->flush();
+  packers.flush();
   return tasks;
 }
 

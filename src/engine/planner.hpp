@@ -41,6 +41,7 @@ struct Task {
   std::uint32_t place = 0;
   Way way = Way::in_place;
   bool continues = false;  ///< It begins with the rest of the piece with which the last task ended.
+  bool chained = false;    ///< It must not reach its file before the last task has finished.
   std::vector<Part> parts = {};
   std::vector<storage::Extent> extents = {};
   std::vector<Segment> segments = {};
@@ -60,6 +61,9 @@ struct TaskLimits {
 inline constexpr std::uint64_t segment_cost = 256;
 
 /// Cuts large pieces and packs small ones into tasks, joining neighbours. Does no I/O.
+///
+/// A file whose bottleneck is order gets tasks of its own, which ascend whatever their memory, and
+/// are chained. A write is one chain. A read may be several, each a long stretch.
 std::vector<Task> plan_tasks(std::span<const Run> runs, const TaskLimits& limits);
 
 }  // namespace headrace::engine

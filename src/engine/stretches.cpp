@@ -58,6 +58,7 @@ void reserve_room(std::span<const Run> runs,
   for (const Run& run : runs) {
     // Buffered writes take turns at the file's lock whatever is reserved.
     if (run.direction == Direction::read || run.choice.route == Route::buffered) continue;
+    if (run.choice.bottleneck == storage::Bottleneck::order) continue;  // It would be a jump.
     for_each_stretch(run, [&](std::uint64_t offset, std::uint64_t size) {
       if (size >= least_reserved)
         large.push_back({files[run.target].get(), {offset, offset + size}});

@@ -19,6 +19,8 @@ constexpr unsigned most_for_a_locked_file = 3;
 constexpr unsigned most_for_windows = 4;
 // Threads that wait for a disk need no cores; this many keep its queue full.
 constexpr unsigned for_a_disk = 16;
+// A worker stays with a chain to its end, so most of the pool is left to other transfers.
+constexpr unsigned for_chains = 8;
 // Beyond the widest transfer, so that a small one starts at once.
 constexpr unsigned spare_threads = 4;
 
@@ -57,11 +59,13 @@ Tuning tune(std::span<const Run> runs, const Resources& resources, bool in_strea
   unsigned by_cores = 0;
   bool waits = false;
   bool maps = false;
+  bool chains = false;
   for (const Run& run : runs) {
     for (const Piece& piece : run.pieces) bytes += piece.size;
     pieces += run.pieces.size();
     links = std::max(links, run.place);
     waits = waits || run.choice.bottleneck == Bottleneck::latency;
+    chains = chains || run.choice.bottleneck == Bottleneck::order;
     unsigned useful = most_for_memory;
     if (run.choice.bottleneck == Bottleneck::lock) useful = most_for_a_locked_file;
     if (run.choice.route == Route::mapped && run.place != 0) {
@@ -74,6 +78,7 @@ Tuning tune(std::span<const Run> runs, const Resources& resources, bool in_strea
 
   Tuning tuning;
   tuning.workers = std::max({1U, std::min(by_cores, resources.cores), waits ? for_a_disk : 0});
+  if (chains) tuning.workers = for_chains;
   if (resources.threads != 0) tuning.workers = resources.threads;
   tuning.limits.extent_cost = waits ? round_trip_cost : call_cost;
   // Several tasks for each worker, so that all finish at about the same time.

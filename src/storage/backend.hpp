@@ -76,7 +76,11 @@ enum class Bottleneck : std::uint8_t {
   cores,    ///< Copying from the page cache.
   latency,  ///< Waiting for a device, which wants many requests at once.
   lock,     ///< The file system lets one writer at a time into a file.
+  order,    ///< Each opening of the file is one connection to a store, which goes only forward.
 };
+
+/// Where order is the bottleneck, skipping up to this much is cheaper than a new connection.
+inline constexpr std::uint64_t widest_skip = 4 * MiB;
 
 /// How a pattern will be served.
 struct Choice {
@@ -131,6 +135,9 @@ class Backend {
   /// Not null if its bytes move by requests, for which no thread waits, and not by `move`.
   virtual Remote* remote() noexcept { return nullptr; }
 
+  /// Whether a write must wait for every write that was submitted before it.
+  virtual bool writes_in_order() { return false; }
+
   /// Between these two, the kernel fetches no more than each read asks for. Calls may nest.
   virtual void stop_reading_ahead() noexcept {}
   virtual void resume_reading_ahead() noexcept {}
@@ -179,6 +186,9 @@ void sync_folder(const std::string& path, const std::string& location);
 /// Throws if a local file is write-protected, which a rename over it would not respect. A missing
 /// file and a symbolic link pass.
 void require_replaceable(const std::string& path);
+
+/// Throws if a local folder is on a mounted bucket that cannot rename. `location` is for messages.
+void require_renames(const std::string& folder, const std::string& location);
 
 /// Gives a local file the owner, permission bits and access list of another, if that is a regular
 /// file, and as far as the caller may.

@@ -48,11 +48,14 @@ void Position::collect(const Request& request) {
     if (!has_order(request.targets[entry.target])) continue;
     auto use = std::ranges::lower_bound(uses_, entry.target, {}, &Use::target);
     if (entry.direction == Direction::write && !use->writes) ++use;
+    // Such writes all meet at the first byte.
+    const bool from_start = use->writes && request.targets[entry.target].file->writes_in_order();
     for (const Piece& piece : request.pieces_of(entry)) {
       if (piece.size == 0) continue;
+      const std::uint64_t start = from_start ? 0 : piece.offset;
       // Any write may move the end of the file.
       use->ranges.add(entry.from_end ? storage::Bounds{0, base::max_file_size}
-                                     : storage::Bounds{piece.offset, piece.offset + piece.size});
+                                     : storage::Bounds{start, piece.offset + piece.size});
     }
   }
 }

@@ -18,8 +18,7 @@ std::unique_ptr<Mover> mover_for(const Job& job, const Task& task) {
 void move_tasks(const Job& job, Sweep::Cursor& cursor) {
   std::unique_ptr<Mover> mover;
   const Task* previous = nullptr;
-  while (const auto number = cursor.next()) {
-    const Task& task = job.tasks()[*number];
+  const auto move = [&](const Task& task) {
     if (previous == nullptr || task.place != previous->place ||
         task.direction != previous->direction || task.way != previous->way) {
       if (mover) mover->finish();
@@ -29,6 +28,15 @@ void move_tasks(const Job& job, Sweep::Cursor& cursor) {
     const base::Trace trace(task.direction == Direction::read ? "read" : "write", task.payload);
     mover->move(task);
     previous = &task;
+  };
+  while (const auto number = cursor.next()) {
+    // Whoever gets the first task of a chain moves them all.
+    const std::vector<Task>& tasks = job.tasks();
+    std::size_t index = *number;
+    if (tasks[index].chained) continue;
+    do {
+      move(tasks[index++]);
+    } while (index < tasks.size() && tasks[index].chained && !job.outcome().stopping());
   }
   if (mover) mover->finish();
 }

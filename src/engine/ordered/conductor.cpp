@@ -30,7 +30,8 @@ Conductor::Conductor(std::unique_ptr<Job> job, Stages stages, memory::StreamLeas
       count_(stages_.size()),
       lease_(std::move(lease)),
       bytes_done_(std::move(bytes_done)),
-      workers_(job_->workers()),
+      // One thread does the chores in the order of their tasks.
+      workers_(std::ranges::any_of(job_->tasks(), &Task::chained) ? 1 : job_->workers()),
       pool_size_(job_->resources().pool_size()),
       chores_left_(count_) {
   for (const auto& stage : stages_) after_chores_left_ += stage->chores_after;

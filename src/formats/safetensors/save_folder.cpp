@@ -76,6 +76,7 @@ SaveFolder::SaveFolder(fs::path parent)
     : parent_(std::move(parent)),
       tag_(ShardName::fresh_tag()),
       name_(std::string(save_folder_prefix) + tag_) {
+  storage::require_renames(parent_, parent_);
   make_like(parent_ / name_, parent_);
   try {
     make_like(parent_ / name_ / staging_name, parent_);

@@ -24,6 +24,7 @@ class Supposed final : public Facts {
   Supposed(LocalFile& file, bool uncached) : file_(file), uncached_(uncached) {}
 
   const DirectIo& direct() override { return file_.direct(); }
+  bool on_bucket_mount() override { return file_.on_bucket_mount(); }
   Cached cached(const Pattern& pattern) override {
     return uncached_ ? Cached::none : file_.cached(pattern);
   }

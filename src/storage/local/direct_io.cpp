@@ -12,6 +12,7 @@
 
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
+#include "storage/local/bucket_mount.hpp"
 #include "storage/local/file_locks.hpp"
 #include "storage/local/file_system.hpp"
 
@@ -32,6 +33,17 @@ std::uint32_t stated_alignment([[maybe_unused]] int fd) {
   return 1;
 }
 
+base::Descriptor open_direct(const Handle& file, bool writes) {
+  // Rewriting part of a block has to read it first.
+  if (!writes || !is_on_bucket_mount(file.fd())) {
+    return file.reopen(O_DIRECT | (writes ? O_RDWR : O_RDONLY));
+  }
+  // A mounted bucket allows one opening for writing. Only the direct route comes here for its
+  // files.
+  if (fcntl(file.fd(), F_SETFL, O_DIRECT) != 0) return base::Descriptor();
+  return base::Descriptor(fcntl(file.fd(), F_DUPFD_CLOEXEC, 0));
+}
+
 auto allocate_block(std::size_t size) {
   const auto alignment = static_cast<std::align_val_t>(size);
   const auto release = [alignment](std::byte* data) { ::operator delete(data, alignment); };
@@ -48,8 +60,7 @@ DirectIo::DirectIo(const Handle& file, const WriteLocks& locks, bool writes)
                                 file_system_name(file.fd())));
     return;
   }
-  // Rewriting part of a block has to read it first.
-  descriptor_ = file.reopen(O_DIRECT | (writes ? O_RDWR : O_RDONLY));
+  descriptor_ = open_direct(file, writes);
   if (!descriptor_) {
     const int code = errno;
     refuse(code, code == EINVAL ? base::format("the file system ({}) refuses O_DIRECT",

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <array>
@@ -12,6 +13,7 @@
 #include "base/failure.hpp"
 #include "base/machine.hpp"
 #include "cuda/cufile.hpp"
+#include "storage/local/bucket_mount.hpp"
 #include "storage/local/file_locks.hpp"
 #include "storage/local/file_system.hpp"
 #include "storage/local/mapped_io.hpp"
@@ -25,6 +27,15 @@ namespace {
 // Threads that share a descriptor fight over its reference count on every call. From this many
 // calls on, that costs more than opening the file again.
 constexpr std::size_t extents_worth_a_descriptor = 24;
+
+// Some mounted buckets replace an object only for an opening that empties it. The other routes may
+// yet refuse the file, which must then be as it was.
+bool must_empty_at_opening(const Opening& opening) {
+  if (!opening.empties) return false;
+  if (opening.route != Route::automatic && opening.route != Route::buffered) return false;
+  const base::Descriptor name(::open(opening.path.c_str(), O_PATH | O_CLOEXEC));
+  return name && is_on_bucket_mount(name.get());
+}
 
 }  // namespace
 
@@ -74,7 +85,7 @@ Handle LocalFile::open(const Opening& opening) {
   if (file && opening.creation != Creation::never) {
     created_at_ = anchored(opening.path);
   } else if (!file && errno == EEXIST && opening.creation == Creation::if_missing) {
-    file = attempt(O_CREAT);
+    file = attempt(O_CREAT | (must_empty_at_opening(opening) ? O_TRUNC : 0));
   }
   if (!file) {
     const int code = errno;
@@ -100,6 +111,15 @@ std::uint64_t LocalFile::size() {
 Choice LocalFile::choose(const Pattern& pattern) {
   if (pending_name_ && pattern.direction == Direction::write) pending_name_->require_own();
   return choose_route(route_, pattern, *this);
+}
+
+bool LocalFile::on_bucket_mount() {
+  if (mount_ == Mount::unknown) {
+    // A file system on a block device needs no question.
+    const bool is_bucket = major(identity().device) == 0 && is_on_bucket_mount(file_.fd());
+    mount_ = is_bucket ? Mount::bucket : Mount::other;
+  }
+  return mount_ == Mount::bucket;
 }
 
 const DirectIo& LocalFile::direct() { return direct_.get(file_, locks_, writes_); }
@@ -168,10 +188,12 @@ void LocalFile::move(Direction direction, const Choice& choice, std::span<const 
   if (choice.route == Route::buffered || choice.route == Route::mapped) {
     if (choice.route == Route::mapped) {
       copy_mapped(file_, extents, base);
-    } else if (direction == Direction::read) {
-      read_buffered(extents, base);
-    } else {
+    } else if (direction == Direction::write) {
       write_buffered(extents, base);
+    } else if (choice.bottleneck == Bottleneck::order) {
+      read_in_order(extents, base);
+    } else {
+      read_buffered(extents, base);
     }
     for (const Extent& extent : extents) moved[choice.route] += extent.payload;
     return;
@@ -187,11 +209,19 @@ void LocalFile::move(Direction direction, const Choice& choice, std::span<const 
 
 void LocalFile::read_buffered(std::span<const Extent> extents, std::byte* base) const {
   base::Descriptor own;
-  if (extents.size() >= extents_worth_a_descriptor) own = file_.reopen(O_RDONLY);
+  // Opening a file on a mounted bucket drops its cached pages.
+  if (extents.size() >= extents_worth_a_descriptor && mount_ != Mount::bucket) {
+    own = file_.reopen(O_RDONLY);
+  }
   if (own && exact_readers_ > 0) posix_fadvise(own.get(), 0, 0, POSIX_FADV_RANDOM);
   const int fd = own ? own.get() : file_.fd();
   const std::shared_lock lock(size_lock(identity()));
   for (const Extent& extent : extents) file_.read(fd, extent.offset, extent.in(base), extent.size);
+}
+
+void LocalFile::read_in_order(std::span<const Extent> extents, std::byte* base) {
+  const std::shared_lock lock(size_lock(identity()));
+  openings_.read(extents, base);
 }
 
 void LocalFile::write_buffered(std::span<const Extent> extents, std::byte* base) const {

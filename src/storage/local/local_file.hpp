@@ -11,6 +11,7 @@
 #include "storage/local/opening.hpp"
 #include "storage/local/pending_name.hpp"
 #include "storage/local/policy.hpp"
+#include "storage/local/read_openings.hpp"
 #include "storage/local/write_locks.hpp"
 
 namespace headrace::storage::local {
@@ -32,6 +33,7 @@ class LocalFile final : public Backend, public Facts {
             std::byte* base, base::RouteBytes& moved) override;
   Version version() override;
   base::Mapping map(std::uint64_t offset, std::uint64_t size) override;
+  bool writes_in_order() override { return on_bucket_mount(); }
   void stop_reading_ahead() noexcept override;
   void resume_reading_ahead() noexcept override;
   std::shared_ptr<const cuda::CufileHandle> cufile() override;
@@ -42,16 +44,20 @@ class LocalFile final : public Backend, public Facts {
   void finish() override;
 
   const DirectIo& direct() override;
+  bool on_bucket_mount() override;
   Cached cached(const Pattern& pattern) override;
   bool worth_caching(const Pattern& pattern) override;
   cufile::Path cufile_path() override;
   bool has_gpudirect() override;
 
  private:
+  enum class Mount : std::uint8_t { unknown, bucket, other };
+
   Handle open(const Opening& opening);
   void require_route();
   bool needs_locks() const;
   void read_buffered(std::span<const Extent> extents, std::byte* base) const;
+  void read_in_order(std::span<const Extent> extents, std::byte* base);
   void write_buffered(std::span<const Extent> extents, std::byte* base) const;
   void flush() const;
   Route read(Route route, const Extent& extent, std::byte* base);
@@ -66,6 +72,8 @@ class LocalFile final : public Backend, public Facts {
   Handle file_;
   WriteLocks locks_;
   ChangeCount changes_ = change_count_of(file_.identity());
+  std::atomic<Mount> mount_ = Mount::unknown;
+  ReadOpenings openings_{file_};
   base::Lazy<DirectIo> direct_;
   base::Lazy<CufileIo> cufile_;
   std::atomic<int> exact_readers_ = 0;  // Those who have stopped the reading ahead.

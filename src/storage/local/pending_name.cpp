@@ -8,6 +8,7 @@
 #include <random>
 
 #include "base/failure.hpp"
+#include "storage/local/bucket_mount.hpp"
 #include "storage/local/permissions.hpp"
 
 namespace headrace::storage::local {
@@ -38,12 +39,12 @@ void require_named_target(const std::string& link, const std::string& location) 
                 "it leads to a file that has no name, which an atomic write would have to replace");
 }
 
+}  // namespace
+
 std::string fresh_hidden_name() {
   std::random_device random;
   return base::format(".headrace-{:08x}{:08x}.tmp", random(), random());
 }
-
-}  // namespace
 
 PendingName::PendingName(const Opening& opening)
     : location_(opening.location), exclusive_(opening.creation == Creation::exclusive) {
@@ -78,6 +79,7 @@ Handle PendingName::create(bool named) {
   base::Descriptor file;
   if (!named) file = open_descriptor(folder_.get(), ".", O_TMPFILE | O_RDWR);
   if (!file || access(descriptor_path(file.get()).c_str(), F_OK) != 0) {
+    require_renames(folder_.get(), location_);
     const std::string name = fresh_hidden_name();
     file = open_descriptor(folder_.get(), name, O_RDWR | O_CREAT | O_EXCL);
     if (!file && errno == EACCES) {
@@ -101,15 +103,30 @@ void PendingName::publish(const Handle& file) {
       link(file, name);
       hidden_name_ = name;
     }
-    const char* hidden = hidden_name_.c_str();
-    if (renameat2(folder, hidden, folder, name_.c_str(), exclusive_ ? RENAME_NOREPLACE : 0) == 0) {
-      hidden_name_.clear();
-    } else if (!exclusive_ || errno != EINVAL ||  // NFS has links, but no such rename.
-               linkat(folder, hidden, folder, name_.c_str(), 0) != 0) {
-      base::fail_io(errno, "publish", location_);
+    if (const int code = rename_hidden(); code != 0) {
+      explain_refused_rename(code, folder, location_);
+      base::fail_io(code, "publish", location_);
     }
   }
   sync_folder(folder, ".", location_);
+}
+
+int PendingName::rename_hidden() {
+  const int folder = folder_.get();
+  const auto rename = [&](unsigned flags) {
+    if (renameat2(folder, hidden_name_.c_str(), folder, name_.c_str(), flags) != 0) return errno;
+    hidden_name_.clear();
+    return 0;
+  };
+  if (!exclusive_) return rename(0);
+  if (const int code = rename(RENAME_NOREPLACE); code != EINVAL) return code;
+  // NFS has links, but no such rename.
+  if (linkat(folder, hidden_name_.c_str(), folder, name_.c_str(), 0) == 0) return 0;
+  if (const int code = errno; code == EEXIST || !is_on_bucket_mount(folder)) return code;
+  // A mounted bucket has neither, and even its O_EXCL only looks before it creates.
+  struct stat rival = {};
+  if (fstatat(folder, name_.c_str(), &rival, AT_SYMLINK_NOFOLLOW) == 0) return EEXIST;
+  return errno == ENOENT ? rename(0) : errno;
 }
 
 void PendingName::require_own() const {

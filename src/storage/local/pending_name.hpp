@@ -28,6 +28,8 @@ class PendingName {
   void require_own() const;
 
  private:
+  /// Gives the hidden file the name. Returns 0 or an `errno` value.
+  int rename_hidden();
   void link(const Handle& file, const std::string& name) const;
 
   std::string location_;
@@ -38,6 +40,9 @@ class PendingName {
   std::string hidden_name_;
   base::Birthplace birthplace_;
 };
+
+/// For a file that is not to be seen, and is to be renamed or removed soon.
+std::string fresh_hidden_name();
 
 /// Makes the names in a folder durable, as far as its file system and the caller's rights allow.
 void sync_folder(int parent, const std::string& path, const std::string& location);

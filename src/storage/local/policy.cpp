@@ -41,16 +41,41 @@ Choice through_cufile(const Pattern& pattern, Facts& facts, const char* why) {
           .cufile_path = path};
 }
 
+Choice as_requested(Route requested, const Pattern& pattern, Facts& facts) {
+  if (requested == Route::mapped) return {.route = requested, .reason = "mapped: as requested"};
+  if (requested == Route::cufile) return through_cufile(pattern, facts, "as requested");
+  return direct(requested, facts.direct(), "direct: as requested");
+}
+
+bool is_trifling(const Pattern& pattern) {
+  return pattern.bytes < least_direct_bytes && pattern.stretches < many_stretches;
+}
+
+bool needs_order(const Pattern& pattern, Facts& facts) {
+  if (pattern.direction == Direction::write) return facts.on_bucket_mount();
+  return !is_trifling(pattern) && facts.on_bucket_mount() && facts.cached(pattern) != Cached::all;
+}
+
+Choice in_order(Route requested, const Pattern& pattern, Facts& facts) {
+  Choice choice =
+      requested == Route::automatic || requested == Route::buffered
+          ? buffered(pattern, Cached::none,
+                     "the file system may be a mounted bucket, so the bytes go in order")
+          : as_requested(requested, pattern, facts);
+  choice.bottleneck = Bottleneck::order;
+  return choice;
+}
+
 }  // namespace
 
 Choice choose_route(Route requested, const Pattern& pattern, Facts& facts) {
-  if (requested == Route::mapped) return {.route = requested, .reason = "mapped: as requested"};
-  if (requested == Route::cufile) return through_cufile(pattern, facts, "as requested");
-  if (requested == Route::direct) return direct(requested, facts.direct(), "direct: as requested");
+  if (needs_order(pattern, facts)) return in_order(requested, pattern, facts);
+  if (requested != Route::automatic && requested != Route::buffered) {
+    return as_requested(requested, pattern, facts);
+  }
 
   const bool small = pattern.bytes < least_direct_bytes;
-  const Cached cached =
-      small && pattern.stretches < many_stretches ? Cached::all : facts.cached(pattern);
+  const Cached cached = is_trifling(pattern) ? Cached::all : facts.cached(pattern);
   const auto through_cache = [&](std::string_view why) { return buffered(pattern, cached, why); };
   if (requested == Route::buffered) return through_cache("as requested");
   if (small) return through_cache("the transfer is small");

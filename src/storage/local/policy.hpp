@@ -19,6 +19,7 @@ class Facts {
   virtual ~Facts() = default;
 
   virtual const DirectIo& direct() = 0;
+  virtual bool on_bucket_mount() = 0;
   virtual Cached cached(const Pattern& pattern) = 0;
   /// Whether an uncached file is being read again, and would fit in the page cache.
   virtual bool worth_caching(const Pattern& pattern) = 0;
