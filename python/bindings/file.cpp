@@ -3,6 +3,7 @@
 #include "convert.hpp"
 #include "future.hpp"
 #include "headrace/error.hpp"
+#include "headrace/file_reader.hpp"
 #include "interpreter.hpp"
 #include "location.hpp"
 #include "memory.hpp"
@@ -123,6 +124,15 @@ void bind_file(nb::module_& module) {
       .def("write_async", queue_transfer<Use::source>, "data"_a, "offset"_a = 0,
            "stream"_a = nb::none(), nb::kw_only(), "after"_a = nb::none(),
            "Queue a `write` on `stream`, whose later work may change `data` or read the range.")
+      .def(
+          "reader",
+          [](nb::pointer_and_handle<File> self, CountArg cache_bytes) {
+            return nb::module_::import_("headrace").attr("FileReader")(self.h, cache_bytes);
+          },
+          nb::kw_only(), "cache_bytes"_a = FileReader::default_cache_bytes,
+          nb::sig("def reader(self, *, cache_bytes: int = ...) -> headrace.FileReader"),
+          "A seekable binary file object with read-ahead, for libraries that take one.\n\n"
+          "It keeps at most `cache_bytes`. Closing it leaves this file open.")
       .def(
           "sync", [](const File& self) { blocking([&] { self.sync(); }); },
           "Wait for the transfers submitted so far, then make what they wrote durable.\n\n"

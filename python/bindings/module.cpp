@@ -32,6 +32,7 @@ NB_MODULE(_core, module) {
   bind_copy(module);
   bind_ipc(module);
   bind_buffer_io(module);
+  bind_file_reader(module);
   bind_remote(module);
   bind_pickling(module);
   bind_arrow(module);

@@ -19,6 +19,7 @@ void bind_allocation(nb::module_& module);
 void bind_report(nb::module_& module);
 void bind_future(nb::module_& module);
 void bind_file(nb::module_& module);
+void bind_file_reader(nb::module_& module);
 void bind_stamp(nb::module_& module);
 void bind_batch(nb::module_& module);
 void bind_registration(nb::module_& module);

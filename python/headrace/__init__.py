@@ -44,6 +44,7 @@ from headrace._core import (
     view,
 )
 from headrace._diagnosis import Availability, Diagnosis, RouteChoice, diagnose, gpudirect_storage
+from headrace._file_reader import FileReader
 from headrace._stats import Stats, stats
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ __all__ = [
     "Diagnosis",
     "Event",
     "File",
+    "FileReader",
     "Future",
     "IpcHandle",
     "Recording",

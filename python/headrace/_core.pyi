@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, Literal, NoReturn, SupportsIndex, overload
 
+import headrace
+
 def version() -> str:
     """The version of the loaded library."""
 
@@ -593,6 +595,13 @@ class File:
         Queue a `write` on `stream`, whose later work may change `data` or read the range.
         """
 
+    def reader(self, *, cache_bytes: int = ...) -> headrace.FileReader:
+        """
+        A seekable binary file object with read-ahead, for libraries that take one.
+
+        It keeps at most `cache_bytes`. Closing it leaves this file open.
+        """
+
     def sync(self) -> None:
         """
         Wait for the transfers submitted so far, then make what they wrote durable.
@@ -987,8 +996,17 @@ class BufferWriter:
     def write(self, data: object) -> int: ...
     def write_at(self, data: object, offset: SupportsIndex) -> int: ...
 
+class FileReader:
+    def __init__(self, file: File, cache_bytes: SupportsIndex) -> None: ...
+    def size(self) -> int: ...
+    def tell(self) -> int: ...
+    def seek(self, position: SupportsIndex) -> None: ...
+    def read_into(self, out: object) -> int: ...
+    def next_bytes(self, most: int, moves: bool) -> bytes: ...
+    def close(self) -> None: ...
+
 class CredentialSource:
-    """Credentials for S3, or a function that fetches them."""
+    """A store's credentials, or a function that fetches them."""
 
     def __init__(self, given: object) -> None:
         """From a tuple of their fields, or a function that returns one."""
@@ -1013,19 +1031,27 @@ class Location:
     def is_local(self) -> bool:
         """Whether it is a path."""
 
+    @property
+    def can_write(self) -> bool:
+        """Whether its store can be written."""
+
+    @property
+    def can_list(self) -> bool:
+        """Whether its store can be listed."""
+
     def child(self, relative: str | bytes | os.PathLike[str] | os.PathLike[bytes]) -> Location:
         """A name inside this folder, with the same options."""
 
     def exists(self) -> bool:
-        """Whether the object at a URL exists."""
+        """Whether there is such a file."""
 
     def list(self, recursive: bool = False) -> list[tuple[str, int, bool]]:
         """
-        The name and size of each entry of an S3 folder, and whether it is a folder.
+        The name and size of each entry of a folder, and whether it is a folder.
         """
 
     def remove(self) -> None:
-        """Remove an S3 object, if it exists."""
+        """Remove the file, if it exists."""
 
     def __repr__(self) -> str: ...
 
