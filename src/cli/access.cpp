@@ -1,12 +1,14 @@
 #include "access.hpp"
 
 #include <algorithm>
+#include <utility>
 
+#include "accounts.hpp"
 #include "failure.hpp"
 
 namespace headrace::cli {
 
-RemoteOptions to_options(const Access& access) {
+Location locate(const std::string& name, const Access& access, std::optional<Route> route) {
   RemoteOptions remote = {.anonymous = access.anonymous, .user = access.user};
   for (const std::string& header : access.headers) {
     const std::size_t colon = header.find(':');
@@ -15,7 +17,7 @@ RemoteOptions to_options(const Access& access) {
     const std::size_t value = std::min(header.find_first_not_of(' ', colon + 1), header.size());
     remote.headers.emplace_back(header.substr(0, colon), header.substr(value));
   }
-  return remote;
+  return with_account({name, route, std::move(remote)});
 }
 
 }  // namespace headrace::cli

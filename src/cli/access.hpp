@@ -1,9 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "headrace/remote_options.hpp"
+#include "headrace/location.hpp"
 
 namespace headrace::cli {
 
@@ -14,7 +15,8 @@ struct Access {
   std::string user;
 };
 
-/// Throws Failure for a malformed header.
-RemoteOptions to_options(const Access& access);
+/// Every path or URL that the command reads, lists or writes comes from here. Throws Failure for a
+/// malformed header.
+Location locate(const std::string& name, const Access& access, std::optional<Route> route = {});
 
 }  // namespace headrace::cli

@@ -100,13 +100,22 @@ void add_device(CLI::App& app, std::optional<std::string>& device) {
       ->type_name("DEVICE");
 }
 
-void add_access(CLI::App& app, auto& access) {
+void add_access(CLI::App& app, Access& access) {
   app.add_option("--header", access.headers,
                  "Send 'NAME: VALUE' to the server that is read; may be repeated")
       ->type_name("TEXT")
       ->allow_extra_args(false);
-  app.add_flag("--anonymous", access.anonymous, "Read from S3 without credentials");
+  app.add_flag("--anonymous", access.anonymous, "Read without credentials");
   app.add_option("--user", access.user, "The user's name for WebHDFS")->type_name("NAME");
+}
+
+void add_checkpoint(CLI::App& app, auto& options) {
+  app.add_option("PATH", options.location,
+                 "A safetensors file, index or model folder, or a .npy file; also as a URL")
+      ->type_name("")
+      ->required();
+  app.add_option("--variant", options.variant, "Of a model folder's weights, such as fp16")
+      ->type_name("NAME");
 }
 
 /// Adds a subcommand whose options become `chosen` if it is the one named.
@@ -173,17 +182,30 @@ void add_bench(CLI::App& parent, std::optional<Command>& chosen) {
 void add_load(CLI::App& parent, std::optional<Command>& chosen) {
   auto [app, options] = add_command<LoadOptions>(
       parent, chosen, "load", "Load a checkpoint or an array, and show its tensors and the speed");
-  app.add_option("PATH", options.location,
-                 "A safetensors file, index or model folder, or a .npy file; also as a URL")
-      ->type_name("")
-      ->required();
+  add_checkpoint(app, options);
   add_device(app, options.device);
   add_value(app, "--route", options.route, parse_route,
             "auto, buffered, direct, mapped or cufile (default: the route setting)")
       ->type_name("ROUTE");
-  app.add_option("--variant", options.variant, "Of a model folder's weights, such as fp16")
-      ->type_name("NAME");
   app.add_flag("--all", options.all, "List every tensor, and not only the first ten");
+  add_access(app, options.access);
+  add_json(app, options.json);
+}
+
+void add_info(CLI::App& parent, std::optional<Command>& chosen) {
+  auto [app, options] = add_command<InfoOptions>(
+      parent, chosen, "info", "Show the tensors of a checkpoint or an array, from its headers");
+  add_checkpoint(app, options);
+  add_access(app, options.access);
+  add_json(app, options.json);
+}
+
+void add_ls(CLI::App& parent, std::optional<Command>& chosen) {
+  auto [app, options] = add_command<LsOptions>(
+      parent, chosen, "ls", "List a folder or a bucket, with each file's size in bytes");
+  app.add_option("PATH", options.location, "A path or a URL (default: the current folder)")
+      ->type_name("");
+  app.add_flag("-r,--recursive", options.recursive, "List all the files below it");
   add_access(app, options.access);
   add_json(app, options.json);
 }
@@ -191,16 +213,23 @@ void add_load(CLI::App& parent, std::optional<Command>& chosen) {
 void add_cp(CLI::App& parent, std::optional<Command>& chosen) {
   auto [app, options] = add_command<CpOptions>(
       parent, chosen, "cp",
-      "Copy a file between paths and URLs; the copy appears only when it is complete");
-  app.add_option("SRC", options.source, "A path, or an http(s)://, s3:// or (s)webhdfs:// URL")
+      "Copy files between paths and URLs; each appears only when it is complete");
+  const auto store = [&options = options](std::vector<std::string> names) {
+    if (names.size() < 2) throw CLI::RequiredError("DST");
+    options.destination = std::move(names.back());
+    names.pop_back();
+    options.sources = std::move(names);
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "PATHS", store,
+         "SRC... DST, as paths or URLs. A DST that is a folder or ends in / gets the sources' "
+         "names, and - is standard output")
       ->type_name("")
       ->required();
-  app.add_option("DST", options.destination,
-                 "A path or an s3:// URL; a folder gets the source's name")
-      ->type_name("")
-      ->required();
-  app.add_flag("--no-clobber", options.no_clobber, "Fail if DST exists");
-  add_access(app, options);
+  app.add_flag("-r,--recursive", options.recursive,
+               "Copy folders; FOLDER/. stands for what is in it");
+  app.add_flag("--no-clobber", options.no_clobber, "Fail rather than replace a file");
+  add_access(app, options.access);
 }
 
 void add_page_cache_action(CLI::App& parent, std::optional<Command>& chosen, bool evict) {
@@ -260,6 +289,8 @@ std::optional<Command> parse_arguments(int count, const char* const* arguments) 
   add_doctor(app, chosen);
   add_bench(app, chosen);
   add_load(app, chosen);
+  add_info(app, chosen);
+  add_ls(app, chosen);
   add_cp(app, chosen);
   add_page_cache(app, chosen);
   app.footer(kExitCodes);

@@ -1,16 +1,19 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "access.hpp"
 #include "failure.hpp"
 
 namespace headrace::cli {
 
-/// The access is for the source only, so that its secrets cannot reach the destination's server.
-struct CpOptions : Access {
-  std::string source;
+struct CpOptions {
+  std::vector<std::string> sources;
   std::string destination;
+  /// For the sources only, so that their secrets cannot reach the destination's server.
+  Access access;
+  bool recursive = false;
   bool no_clobber = false;
 };
 

@@ -7,7 +7,9 @@
 #include "bench.hpp"
 #include "doctor.hpp"
 #include "headrace/version.hpp"
+#include "info.hpp"
 #include "load.hpp"
+#include "ls.hpp"
 #include "page_cache.hpp"
 #include "registered.hpp"
 
@@ -100,11 +102,15 @@ struct Encoder {
     return object;
   }
 
-  static Json encode(const LoadedTensor& tensor) {
+  static Json encode(const TensorRow& tensor) {
     return {{"name", tensor.name},
             {"dtype", tensor.dtype},
             {"shape", tensor.shape},
-            {"nbytes", tensor.memory.size()}};
+            {"nbytes", tensor.nbytes}};
+  }
+
+  static Json encode(const remote::Entry& entry) {
+    return {{"name", entry.name}, {"size", entry.size}, {"is_folder", entry.is_folder}};
   }
 
   static Json encode(const Measurement& measurement) {
@@ -175,6 +181,20 @@ void print_json(const DoctorFindings& findings) {
          {"settings", Encoder::encode(findings.settings)},
          {"warnings", findings.warnings},
          {"errors", findings.errors}});
+}
+
+void print_json(const InfoFindings& findings) {
+  print({{"version", version()},
+         {"path", findings.location},
+         {"format", findings.format},
+         {"files", findings.headers.files},
+         {"metadata", findings.headers.metadata},
+         {"tensors", Encoder::encode(findings.headers.tensors)},
+         {"bytes", bytes_of(findings.headers.tensors)}});
+}
+
+void print_json(const LsFindings& findings) {
+  print({{"path", findings.location}, {"entries", Encoder::encode(findings.entries)}});
 }
 
 void print_json(const LoadFindings& findings) {

@@ -7,7 +7,7 @@
 
 #include "access.hpp"
 #include "failure.hpp"
-#include "headrace/buffer.hpp"
+#include "headers.hpp"
 #include "headrace/report.hpp"
 
 namespace headrace::cli {
@@ -22,19 +22,13 @@ struct LoadOptions {
   bool json = false;
 };
 
-struct LoadedTensor {
-  std::string name;
-  std::string dtype;
-  Shape shape;
-  Span memory;
-};
-
 struct LoadFindings {
   std::string location;  ///< Without the secrets of a URL.
   std::string format;
   std::string device;
   std::optional<std::string> gpu;
-  std::vector<LoadedTensor> tensors;
+  std::vector<TensorRow> tensors;
+  std::vector<Span> memory;  ///< Kept, as freeing is no part of loading.
   std::uint64_t bytes = 0;
   double seconds = 0;
   Report report;

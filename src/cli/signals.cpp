@@ -13,6 +13,8 @@
 #include <string_view>
 #include <system_error>
 
+#include "headrace/error.hpp"
+
 namespace headrace::cli {
 namespace {
 
@@ -31,6 +33,21 @@ void tidy_up_and_die(int number) {
   std::raise(number);
 }
 
+constexpr std::array kDeferred = {SIGINT, SIGTERM, SIGHUP};
+std::array<struct sigaction, kDeferred.size()> earlier_actions;
+std::atomic<int> deferred_signal = 0;
+
+void stop_deferring() {
+  for (std::size_t i = 0; i < kDeferred.size(); ++i) {
+    ::sigaction(kDeferred[i], &earlier_actions[i], nullptr);
+  }
+}
+
+void defer(int number) {
+  deferred_signal = number;
+  stop_deferring();
+}
+
 }  // namespace
 
 void handle_signals() {
@@ -42,6 +59,24 @@ void handle_signals() {
   }
   // A write past the limit on file sizes then fails with an error that can be reported.
   std::signal(SIGXFSZ, SIG_IGN);
+}
+
+DeferSignals::DeferSignals() {
+  for (std::size_t i = 0; i < kDeferred.size(); ++i) {
+    ::sigaction(kDeferred[i], nullptr, &earlier_actions[i]);
+  }
+  for (std::size_t i = 0; i < kDeferred.size(); ++i) {
+    if (earlier_actions[i].sa_handler != SIG_IGN) std::signal(kDeferred[i], defer);
+  }
+}
+
+DeferSignals::~DeferSignals() {
+  stop_deferring();
+  if (deferred_signal != 0) std::raise(deferred_signal);
+}
+
+void DeferSignals::check() {
+  if (deferred_signal != 0) throw Cancelled("interrupted");
 }
 
 void erase_line_on_signal(bool erase) noexcept { erase_line = erase; }

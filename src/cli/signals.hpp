@@ -8,6 +8,19 @@ namespace headrace::cli {
 /// the signal, at once, so that a shell's loop ends too.
 void handle_signals();
 
+/// Puts off a signal's usual effect until destruction, so that an upload can first be aborted: a
+/// store charges for abandoned parts. A second signal takes effect at once.
+class DeferSignals {
+ public:
+  DeferSignals();
+  DeferSignals(const DeferSignals&) = delete;
+  DeferSignals& operator=(const DeferSignals&) = delete;
+  ~DeferSignals();
+
+  /// Throws Cancelled once a signal has come. Any thread may call it.
+  static void check();
+};
+
 /// Whether such a signal must erase a progress line from the terminal.
 void erase_line_on_signal(bool erase) noexcept;
 

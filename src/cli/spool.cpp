@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <chrono>
 #include <memory>
+#include <mutex>
 #include <system_error>
 #include <utility>
 
@@ -37,6 +38,8 @@ Span map_for_writing(const std::filesystem::path& path, std::uint64_t size) {
 }
 
 std::pair<File, Span> nameless_file(const std::filesystem::path& folder, std::uint64_t size) {
+  static std::mutex one_at_a_time;
+  const std::lock_guard lock(one_at_a_time);
   const TemporaryFile name(folder);
   Span memory = map_for_writing(name.path(), size);
   return {File::open(name.path(), {.route = Route::buffered}), std::move(memory)};

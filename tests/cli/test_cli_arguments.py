@@ -11,12 +11,21 @@ def test_version_is_the_package_s(cli):
 
 def test_help_lists_the_subcommands_and_exit_codes(cli):
     text = cli.run("--help").stdout
-    for expected in ("doctor", "bench", "load", "cp", "page-cache", "2  wrong arguments"):
+    for expected in (
+        "doctor",
+        "bench",
+        "load",
+        "info",
+        "ls",
+        "cp",
+        "page-cache",
+        "2  wrong arguments",
+    ):
         assert expected in text
 
 
 @pytest.mark.parametrize(
-    "command", ["doctor", "bench", "load", "page-cache status", "page-cache evict"]
+    "command", ["doctor", "bench", "load", "info", "ls", "page-cache status", "page-cache evict"]
 )
 def test_each_subcommand_has_its_own_help(cli, command):
     text = cli.run(*command.split(), "--help").stdout

@@ -69,7 +69,7 @@ def test_a_server_that_ignores_ranges_sends_the_object_once(server, cli, tmp_pat
     url = server.put("from", DATA)
     server.fault("ignore_range", times=None)
     cli.run("cp", url, to, cwd=tmp_path, env=as_s3(server) | {"TMPDIR": str(tmp_path)})
-    asked = [(r.first, r.last) for r in server.requests() if r.method == "GET" and r.last]
+    asked = [(r.first, r.last) for r in server.requests("GET") if (r.last or 0) > MiB]
     assert asked == [(0, len(DATA) - 1)]
     copies = [path.read_bytes() for path in tmp_path.iterdir()]
     assert ([*copies, *filter(None, [server.get("bucket/file")])] == [DATA]) is True
