@@ -1,4 +1,5 @@
 #include "headrace/file.hpp"
+#include "headrace/revision.hpp"
 #include "interpreter.hpp"
 #include "module.hpp"
 
@@ -15,6 +16,9 @@ void bind_stamp(nb::module_& module) {
         blocking([&] { file.require_unchanged(since); });
       },
       "file"_a, "since"_a);
+  module.def(
+      "pinned", [](const Location& location) { return blocking([&] { return pinned(location); }); },
+      "location"_a, "The location at the commit where its branch is now, if it names one.");
 }
 
 }  // namespace headrace::python

@@ -16,6 +16,7 @@ from headrace import _core
 
 _MODULES = {
     "aws": "headrace._aws",
+    "hub": "headrace._hub",
 }
 
 

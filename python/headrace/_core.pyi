@@ -714,6 +714,8 @@ class FileStamp:
 
 def stamp_of(file: File) -> FileStamp: ...
 def require_unchanged(file: File, since: FileStamp) -> None: ...
+def pinned(location: Location) -> Location:
+    """The location at the commit where its branch is now, if it names one."""
 
 class Batch:
     """

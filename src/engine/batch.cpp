@@ -7,6 +7,7 @@
 #include "engine/file_state.hpp"
 #include "engine/ordered/submit.hpp"
 #include "engine/transfer.hpp"
+#include "storage/versioned_store.hpp"
 
 namespace headrace {
 
@@ -92,6 +93,11 @@ std::size_t Batch::size() const noexcept { return state_ ? state_->request.piece
 
 Future Batch::submit(const SubmitOptions& options) const {
   engine::Request request = state_ ? state_->request : engine::Request();
+  storage::Pins pins;
+  for (engine::Target& target : request.targets) {
+    if (!target.remote || target.writes) continue;
+    target.path = storage::pinned(target.path, *target.remote, pins);
+  }
   if (!options.stream)
     return engine::submit(std::move(request), options.after, options.allow_short);
   return engine::submit_to_stream(std::move(request), *options.stream, options.after,

@@ -7,6 +7,7 @@
 #include "storage/remote/name.hpp"
 #include "storage/remote/remote.hpp"
 #include "storage/remote/upload.hpp"
+#include "storage/versioned_store.hpp"
 
 namespace headrace::detail {
 namespace {
@@ -18,6 +19,13 @@ OpenOptions completed(const std::string& name, OpenOptions options) {
   }
   if (!options.route) options.route = static_cast<Route>(base::setting(base::Key::route));
   return options;
+}
+
+/// A name that means the same file later on, to its siblings and to other processes.
+std::string lasting_name(const std::string& name, const OpenOptions& options) {
+  storage::Pins pins;
+  const std::string anchored = storage::anchored(name);
+  return options.mode == Mode::read ? storage::pinned(anchored, options.remote, pins) : anchored;
 }
 
 /// Its destructor would do the same, but could not wait until the store has dropped the parts.
@@ -32,9 +40,9 @@ void discard_upload(storage::Backend& backend) {
 
 FileState::FileState(const std::string& name, const OpenOptions& how)
     : location(storage::remote::shown(name)),
-      path(storage::anchored(name)),
+      path(lasting_name(name, how)),
       options(completed(name, how)),
-      backend_(storage::open(name, options)) {}
+      backend_(storage::open(storage::remote::is_url(name) ? path : name, options)) {}
 
 const std::shared_ptr<FileState>& FileState::of(const File& file) {
   if (!file.state_) base::fail("the file has been moved from");

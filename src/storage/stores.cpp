@@ -12,6 +12,7 @@ constexpr auto all_schemes = std::to_array<Scheme>({
     {"s3", Syntax::key, s3_store, "aws"},
     {"s3a", Syntax::key, s3_store, "aws", "s3"},
     {"s3n", Syntax::key, s3_store, "aws", "s3"},
+    {"hf", Syntax::name, hf_store, "hub"},
     {"webhdfs", Syntax::hdfs, webhdfs_store},
     {"swebhdfs", Syntax::hdfs, webhdfs_store},
 });

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "formats/safetensors/json.hpp"
+#include "headrace/revision.hpp"
 
 namespace headrace::safetensors {
 namespace {
@@ -24,17 +25,18 @@ Checkpoint::Checkpoint(const Locations& locations, const std::string& variant,
   name_ = base::format("'{}'", locations.list.front().name());
   if (locations.list.size() > 1) name_ += base::format(" and {} more", locations.list.size() - 1);
 
+  const std::vector<Location> fixed = pinned(locations.list);
   std::set<std::string> missed;
   for (int attempt = 1;; ++attempt) {
     std::vector<Source> sources;
     try {
-      for (const Location& given : locations.list) sources.emplace_back(given, variant);
+      for (const Location& given : fixed) sources.emplace_back(given, variant);
       if (open(sources, wanted)) break;
     } catch (const IoError& error) {
       // A save may remove the old files between our finding and our opening them. One that is
       // missed twice, under an index that stays, is really missing.
       if ((error.code() != ENOENT && error.code() != ESTALE) || attempt == most_attempts ||
-          std::ranges::count(locations.list, error.location(), &Location::name) != 0 ||
+          std::ranges::count(fixed, error.location(), &Location::name) != 0 ||
           (!missed.insert(error.location()).second &&
            std::ranges::none_of(sources, has_new_index))) {
         throw;

@@ -2,6 +2,7 @@
 
 #include "formats/safetensors/conventions.hpp"
 #include "formats/safetensors/json.hpp"
+#include "headrace/remote.hpp"
 
 namespace headrace::safetensors {
 namespace {
@@ -56,16 +57,20 @@ void Source::take_folder(const Location& location) {
 void Source::take_either(const Location& url) {
   std::exception_ptr as_file;
   try {
-    return take_file(url.open());
+    const File file = url.open();
+    // Some stores keep an empty object for each folder.
+    if (file.size() != 0 || !remote::stat(url).value_or(remote::Entry()).is_folder) {
+      return take_file(file);
+    }
   } catch (const IoError& error) {
     if (!may_be_missing(error)) throw;
-    as_file = std::current_exception();
+    if (error.code() != EISDIR) as_file = std::current_exception();
   }
   try {
     take_folder(url);
   } catch (const IoError& error) {
     // A variant says that a folder was meant.
-    if (!may_be_missing(error) || !variant_.empty()) throw;
+    if (!may_be_missing(error) || !variant_.empty() || !as_file) throw;
     std::rethrow_exception(as_file);
   }
 }

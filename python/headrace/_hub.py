@@ -1,0 +1,50 @@
+"""What huggingface_hub knows of the user's account."""
+
+import functools
+import importlib
+import importlib.util
+import os
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta, timezone
+from typing import Any
+
+from headrace._accounts import Credentials, wants_credentials
+
+# huggingface_hub renews a token that is about to expire, but only when it is asked for one.
+_ASK_AGAIN_AFTER = timedelta(minutes=5)
+
+
+@functools.lru_cache(maxsize=16)
+def _renewing(_first_token: str) -> Callable[[], Credentials]:
+    """One function for each login, so that a new one takes effect at once."""
+
+    def fetch() -> Credentials:
+        token = importlib.import_module("huggingface_hub").get_token()
+        if not token:
+            raise LookupError("huggingface_hub no longer has a token; run `hf auth login`")
+        return Credentials(token=token, expiry=datetime.now(timezone.utc) + _ASK_AGAIN_AFTER)
+
+    return fetch
+
+
+def _is_on(*names: str) -> bool:
+    return any(os.environ.get(name, "").upper() in ("1", "ON", "YES", "TRUE") for name in names)
+
+
+def look_up(_name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The endpoint and the token, where the library's own variables do not give them."""
+    needs_endpoint = "endpoint" not in given and not os.environ.get("HF_ENDPOINT")
+    needs_token = wants_credentials(given) and not (
+        os.environ.get("HF_TOKEN") or _is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")
+    )
+    if (
+        not (needs_endpoint or needs_token)
+        or _is_on("HF_HUB_OFFLINE")
+        or importlib.util.find_spec("huggingface_hub") is None
+    ):
+        return {}
+    constants = importlib.import_module("huggingface_hub.constants")
+    found: dict[str, Any] = {"endpoint": constants.ENDPOINT} if needs_endpoint else {}
+    if needs_token and (token := importlib.import_module("huggingface_hub").get_token()):
+        found["credentials"] = _renewing(token)
+    return found
