@@ -12,6 +12,15 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # The developer's own settings must not reach the tests or their subprocesses.
 for setting in ("THREADS", "STAGING_BYTES", "TASK_BYTES", "ROUTE", "LOG_LEVEL"):
     os.environ.pop(f"HEADRACE_{setting}", None)
+# Nor may their accounts at Google and Azure, whose libraries must not look for a metadata service.
+for name in list(os.environ):
+    if name.startswith(("AZURE_", "CLOUDSDK_", "GOOGLE_")):
+        del os.environ[name]
+os.environ |= {
+    "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential",
+    "CLOUDSDK_CONFIG": os.devnull,
+    "NO_GCE_CHECK": "true",
+}
 
 
 @pytest.fixture(scope="session")

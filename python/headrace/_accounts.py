@@ -16,6 +16,8 @@ from headrace import _core
 
 _MODULES = {
     "aws": "headrace._aws",
+    "azure": "headrace._azure",
+    "google": "headrace._google",
     "hub": "headrace._hub",
 }
 

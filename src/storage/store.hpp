@@ -83,6 +83,8 @@ void require_writable(const Store& store, const std::string& location);
 const Store& local_store();
 const Store& http_store();
 const Store& s3_store();
+const Store& gcs_store();
+const Store& azure_store();
 const Store& hf_store();
 const Store& webhdfs_store();
 

@@ -13,6 +13,13 @@ constexpr auto all_schemes = std::to_array<Scheme>({
     {"s3a", Syntax::key, s3_store, "aws", "s3"},
     {"s3n", Syntax::key, s3_store, "aws", "s3"},
     {"hf", Syntax::name, hf_store, "hub"},
+    {"gs", Syntax::key, gcs_store, "google"},
+    {"gcs", Syntax::key, gcs_store, "google", "gs"},
+    {"az", Syntax::name, azure_store, "azure"},
+    {"abfs", Syntax::name, azure_store, "azure", "az"},
+    {"abfss", Syntax::name, azure_store, "azure", "az"},
+    {"wasb", Syntax::name, azure_store, "azure", "az"},
+    {"wasbs", Syntax::name, azure_store, "azure", "az"},
     {"webhdfs", Syntax::hdfs, webhdfs_store},
     {"swebhdfs", Syntax::hdfs, webhdfs_store},
 });

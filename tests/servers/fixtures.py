@@ -2,10 +2,13 @@
 
 import os
 import socket
+from contextlib import closing
 
 import pytest
 
+from .azure import AzureMock
 from .faulty import FaultyServer
+from .gcs import GcsMock
 from .nginx import Nginx
 from .programs import MissingProgram, in_ci
 from .s3 import S3Server
@@ -38,6 +41,8 @@ def loopback_only(monkeypatch, refusing_url):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("AWS_ENDPOINT_URL", refusing_url)
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", refusing_url)
+    monkeypatch.setenv("AZURE_STORAGE_SERVICE_ENDPOINT", refusing_url)
     for name in list(os.environ):
         if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")):
             monkeypatch.delenv(name)
@@ -77,3 +82,36 @@ def s3(_s3, loopback_only, monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", _s3.access_key)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", _s3.secret_key)
     return _s3
+
+
+@pytest.fixture
+def gcs(loopback_only, monkeypatch):
+    """A mock of Google Cloud Storage. The variable for an emulator names it."""
+    with closing(GcsMock()) as mock:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", mock.url)
+        yield mock
+
+
+@pytest.fixture
+def azure(loopback_only, monkeypatch):
+    """A mock of Azure's Blob service, which the variables name together with its account."""
+    with closing(AzureMock()) as mock:
+        monkeypatch.setenv("AZURE_STORAGE_SERVICE_ENDPOINT", mock.url)
+        monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", mock.account)
+        yield mock
+
+
+@pytest.fixture
+def python_stays_on_loopback(monkeypatch):
+    """Keeps a vendor's library from any other host, and fails the test if it has tried one."""
+    resolve, others = socket.getaddrinfo, []
+
+    def only_loopback(host, *arguments, **options):
+        if host != "127.0.0.1":
+            others.append(host)
+            raise socket.gaierror(f"the tests may not reach {host}")
+        return resolve(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
+    yield
+    assert not others

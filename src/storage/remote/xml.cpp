@@ -29,9 +29,12 @@ struct Builder {
   }
 };
 
-void on_start(void* data, const XML_Char* name, const XML_Char** /*attributes*/) {
+void on_start(void* data, const XML_Char* name, const XML_Char** attributes) {
   Builder::run(data, [&](auto& open) {
     open.push_back({.name = name});
+    for (const XML_Char** pair = attributes; *pair != nullptr; pair += 2) {
+      open.back().attributes.emplace_back(pair[0], pair[1]);
+    }
     return open.size() <= deepest;
   });
 }
@@ -81,6 +84,12 @@ std::string Element::operator[](std::string_view child) const {
   const auto found = std::find_if(children.begin(), children.end(),
                                   [&](const Element& element) { return element.name == child; });
   return found != children.end() ? found->text : std::string();
+}
+
+std::string Element::attribute(std::string_view wanted) const {
+  const auto found = std::find_if(attributes.begin(), attributes.end(),
+                                  [&](const auto& pair) { return pair.first == wanted; });
+  return found != attributes.end() ? found->second : std::string();
 }
 
 std::string xml_escaped(std::string_view text) {

@@ -29,7 +29,7 @@ struct Crypto {
 };
 
 Crypto load_crypto() {
-  const Library library("signing for S3 needs OpenSSL's libcrypto",
+  const Library library("signing requests needs OpenSSL's libcrypto",
                         {"libcrypto.so.3", "libcrypto.so.1.1"});
   // If libcurl has not started it, its exit handler would come before our last requests.
   decltype(&OPENSSL_init_crypto) start = nullptr;
@@ -118,6 +118,11 @@ std::map<std::string, std::string> canonical_headers(const Message& message) {
 }
 
 }  // namespace
+
+std::string hmac_sha256(std::string_view key, std::string_view text) {
+  const Digest digest = hmac(key, text);
+  return {digest.begin(), digest.end()};
+}
 
 void sign_v4(Message& message, const Credentials& credentials, const std::string& region,
              std::chrono::system_clock::time_point now) {
