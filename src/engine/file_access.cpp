@@ -16,6 +16,10 @@ std::shared_ptr<const void> without_read_ahead(const File& file) {
   return {backend.get(), [backend](const void*) { backend->resume_reading_ahead(); }};
 }
 
+bool is_to_be_verified(const File& file) {
+  return detail::FileState::of(file)->options.remote.verify;
+}
+
 storage::Identity identity_of(const File& file) {
   return detail::FileState::of(file)->backend()->identity();
 }

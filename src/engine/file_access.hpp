@@ -13,6 +13,9 @@ void require_readable(const File& file);
 
 storage::Identity identity_of(const File& file);
 
+/// Whether it was opened with the option `verify`, which takes a read of every byte.
+bool is_to_be_verified(const File& file);
+
 /// While the result lives, the kernel fetches only what reads of this file ask for. It otherwise
 /// takes neighbouring reads for a scan, and fetches up to the disk's `read_ahead_kb` beyond them.
 [[nodiscard]] std::shared_ptr<const void> without_read_ahead(const File& file);

@@ -189,7 +189,7 @@ void Job::plan() {
                                   run.pieces.back().offset + run.pieces.back().size);
     }
   }
-  check_reads(runs_, files_);
+  check_reads(request_, runs_, files_);
   make_tasks(/*with_remote=*/in_stream_);
   planned_ = true;
 }

@@ -138,7 +138,7 @@ def test_a_failure_in_a_stream_releases_it(gpu, server):
     address = gpu.allocate(KiB)
     with hr.open(server.put("sample", SAMPLE)) as file:
         server.fault("status", status=404)
-        future = file.read_async(ArrayInterface(address, KiB), 0, new_stream(gpu))
+        future = file.read_async(ArrayInterface(address, KiB), 500 * KiB, new_stream(gpu))
         assert gpu.download(address, KiB) == bytes(KiB)
         with pytest.raises(OSError, match="sample"):
             future.result()
@@ -161,7 +161,7 @@ def test_a_wrong_size_fails_the_read(server, error):
 def test_a_connection_serves_many_requests_and_files(server):
     for index in range(10):
         assert read_all(server.put(str(index), b"contents")) == b"contents"
-    assert (len(server.requests()), server.connections()) == (20, 1)
+    assert (len(server.requests()), server.connections()) == (10, 1)
 
 
 def test_nearby_ranges_are_one_request_and_distant_ones_are_not(server):

@@ -120,7 +120,7 @@ class Store:
             answer = refusal(412)
         elif wanted is None:
             return Answer(200, headers, file=opened, size=size)
-        elif wanted[0] >= size:
+        elif wanted[0] >= size or ("strict_range" in faults and request.last >= size):
             answer = refusal(416, "InvalidRange")
             answer.headers["Content-Range"] = f"bytes */{size}"
         else:

@@ -104,6 +104,8 @@ class Exchange(BaseHTTPRequestHandler):
     def send(self, answer, faults):
         if fault := faults.get("header"):
             answer.headers[fault["name"]] = fault["value"]
+        if fault := faults.get("headers"):
+            answer.headers.update(fault["given"])
         extra = b"\xee" * 4096 if answer.file and "long_body" in faults else b""
         size = answer.size + len(extra) if answer.file else len(answer.text)
         chunked = answer.file and "chunked" in faults
@@ -128,7 +130,12 @@ class Exchange(BaseHTTPRequestHandler):
     def body_parts(self, answer, extra, faults):
         def read(size):
             for start in range(0, size, STEP_BYTES):
-                yield answer.file.read(min(STEP_BYTES, size - start))
+                offset = answer.file.tell()
+                part = answer.file.read(min(STEP_BYTES, size - start))
+                if (fault := faults.get("flip_bit")) and 0 <= fault["at"] - offset < len(part):
+                    part = bytearray(part)
+                    part[fault["at"] - offset] ^= 1
+                yield part
 
         steps = 20 if "trickle" in faults else 2
         for step in range(steps):

@@ -20,16 +20,19 @@ KINDS = {
     "wrong_range": {},  # the range that starts one byte later, labelled as such
     "short_range": {},  # the first half of the range, labelled as such
     "no_content_range": {},
+    "strict_range": {},  # 416 for a range that reaches beyond the end
     "unknown_size": {},  # "bytes 0-9/*"
     "ignore_conditions": {},  # If-Match and its kin
     "weak_etag": {},
     "no_etag": {},
     "header": {"name": "", "value": ""},
+    "headers": {"given": {}},  # several
     "lose_answer": {},  # does what was asked, then hangs up
     # In an object's body.
     "cut_body": {},  # hangs up half way
     "stall": {},  # waits half way for `release`
     "trickle": {"seconds": 1.0},  # twenty even steps
+    "flip_bit": {"at": 0},  # in that byte of the object, if the answer has it
     "long_body": {},  # 4096 bytes more than Content-Range says
     "chunked": {},
     "no_length": {},  # ends by closing, so that `cut_body` looks clean

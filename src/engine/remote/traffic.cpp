@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "engine/remote/foresight.hpp"
 #include "engine/sort.hpp"
-#include "storage/remote/remote.hpp"
+#include "storage/remote/http_object.hpp"
 #include "storage/remote/upload.hpp"
 
 namespace headrace::engine {
@@ -17,7 +18,7 @@ void for_each_named(const Job& job, Visit visit, Then then) {
   const auto start = [&job, visit](std::size_t target, const Done& done) {
     storage::Remote* const remote = job.named_remote(target);
     if (remote == nullptr) return done(nullptr);
-    visit(*remote, done);
+    visit(target, *remote, done);
   };
   fan_out(job.request().targets.size(), most_objects_at_once, job.outcome(), start,
           std::move(then));
@@ -38,9 +39,11 @@ void move_runs(const Job& job, std::span<const Run> runs, bool counts, Then then
 }  // namespace
 
 void open_remote(const Job& job, Then then) noexcept {
-  const auto open = [&job](storage::Remote& remote, const Done& done) {
+  const auto open = [&job, first_bytes = first_bytes_wanted(job.request())](
+                        std::size_t target, storage::Remote& remote, const Done& done) {
     if (job.outcome().stopping()) return done(nullptr);
-    remote.open(stop_of(job.outcome()), done);
+    storage::remote::open_for({.first_bytes = first_bytes[target]}, remote, stop_of(job.outcome()),
+                              done);
   };
   for_each_named(job, open, std::move(then));
 }
@@ -66,7 +69,7 @@ void move_remote(const Job& job, const Task& task, const std::byte* slot, Then t
 }
 
 void end_remote(const Job& job, Then then) noexcept {
-  const auto end = [&job](const storage::Remote& remote, const Done& done) {
+  const auto end = [&job](std::size_t /*target*/, const storage::Remote& remote, const Done& done) {
     storage::remote::Upload* const upload = remote.upload();
     if (upload == nullptr) return done(nullptr);
     if (job.outcome().stopping()) return upload->discard(done);

@@ -4,6 +4,7 @@
 
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
+#include "engine/file_access.hpp"
 #include "formats/arrow/relocation.hpp"
 #include "formats/impostors.hpp"
 #include "headrace/location.hpp"
@@ -14,6 +15,8 @@ namespace {
 constexpr std::uint64_t head_size = 512;
 /// A smaller object arrives whole sooner than a few parts of it do.
 constexpr std::uint64_t least_read_in_parts = MiB;
+/// Finding the buffers takes round trips, which are worth it only to spare this much host memory.
+constexpr std::uint64_t largest_download = 32 * MiB;
 
 // An old stream has no magic, but begins with the length of its schema, which may spell anything.
 void refuse_impostor(std::string_view head) {
@@ -24,15 +27,18 @@ void refuse_impostor(std::string_view head) {
 }  // namespace
 
 IpcSource::IpcSource(File file, std::uint64_t size, bool in_part)
-    : file_(std::move(file)), size_(size) {
+    : file_(std::move(file)), size_(size), is_remote_(!Location(file_).is_local()) {
   if (size == 0) base::fail("it is empty");
-  const bool remote = !Location(file_).is_local();
-  if (remote && (!in_part || size <= least_read_in_parts || !file_.serves_ranges())) download_all();
+  const bool is_small = size <= (in_part ? least_read_in_parts : largest_download);
+  if (is_remote_ &&
+      (is_small || !file_.serves_ranges() || (!in_part && engine::is_to_be_verified(file_)))) {
+    download_all();
+  }
   head_ = read(0, std::min(size, head_size));
   if (!is_stream()) return;
   refuse_impostor(head_);
   // Only a footer says where the messages are, and one parallel read beats a round trip for each.
-  if (remote && download_.size() == 0) download_all();
+  if (reads_by_request() && size <= largest_download) download_all();
 }
 
 bool IpcSource::is_stream() const noexcept { return !head_.starts_with("ARROW1"); }

@@ -24,6 +24,8 @@ class IpcSource {
   bool is_stream() const noexcept;
   /// The whole object, if it had to be fetched at once. Otherwise empty.
   const Span& download() const noexcept { return download_; }
+  /// Whether each read costs a round trip.
+  bool reads_by_request() const noexcept { return is_remote_ && download_.size() == 0; }
 
   /// The ranges lie within `size()`.
   std::string read(std::uint64_t offset, std::uint64_t size) const;
@@ -34,6 +36,7 @@ class IpcSource {
 
   File file_;
   std::uint64_t size_;
+  bool is_remote_;
   std::string head_;
   Span download_;
 };

@@ -32,9 +32,11 @@ class StreamWindow {
 
   /// The next message is likely to resemble this one.
   void expect_another(const Message& message) {
-    // Messages of a few pages have no column that the disk could skip.
-    constexpr std::uint64_t small_message = 16 * KiB;
-    constexpr std::uint64_t many_messages = 256 * KiB;
+    // Messages of a few pages have no column that the disk could skip, and a fast link moves some
+    // megabytes in the time of a round trip.
+    const bool by_request = source_.reads_by_request();
+    const std::uint64_t small_message = by_request ? 4 * MiB : 16 * KiB;
+    const std::uint64_t many_messages = by_request ? 16 * MiB : 256 * KiB;
     small_ones_ = message.size() < small_message ? small_ones_ + message.size() : 0;
     ahead_ =
         std::max<std::uint64_t>(message.metadata().size(), std::min(small_ones_, many_messages));

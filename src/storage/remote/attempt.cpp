@@ -50,6 +50,10 @@ Fault fault_for(CURLcode result, int system_error, const std::string& words,
       return fault(EPROTO, base::format("the TLS handshake with {} failed", host), true);
     case CURLE_PARTIAL_FILE:
       return fault(EIO, "the answer was cut short", true);
+    case CURLE_BAD_CONTENT_ENCODING:
+      return fault(
+          EIO, "its Content-Encoding cannot be undone: switch 'decode' off to get the stored bytes",
+          false);
     case CURLE_GOT_NOTHING:
     case CURLE_SEND_ERROR:
     case CURLE_RECV_ERROR:
@@ -74,7 +78,9 @@ Attempt::Attempt(CURLM* multi, std::shared_ptr<Call> served, Message message)
   set(CURLOPT_NOSIGNAL, 1L);
   // HTTP/2 would put every range on one connection, and stores limit the speed of each.
   set(CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));
-  set(CURLOPT_HTTP_CONTENT_DECODING, 0L);
+  set(CURLOPT_HTTP_CONTENT_DECODING, message_.decodes ? 1L : 0L);
+  // This only turns the decoders on: the request has a header of its own.
+  if (message_.decodes) set(CURLOPT_ACCEPT_ENCODING, "");
   set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
   set(CURLOPT_USERAGENT, "headrace/" HEADRACE_VERSION);
   set(CURLOPT_BUFFERSIZE, buffer_bytes);
@@ -102,6 +108,7 @@ Attempt::Attempt(CURLM* multi, std::shared_ptr<Call> served, Message message)
   // On a connection that it has kept, libcurl would repeat it without a word.
   if (!message_.repeatable) set(CURLOPT_FRESH_CONNECT, 1L);
   if (message_.method != "GET") set(CURLOPT_CUSTOMREQUEST, message_.method.c_str());
+  if (message_.method == "HEAD") set(CURLOPT_NOBODY, 1L);
   if (message_.method == "PUT" || message_.method == "POST") set_body();
   set_headers();
   if (curl().multi_add_handle(multi_, handle()) != CURLM_OK) throw std::bad_alloc();
@@ -126,7 +133,7 @@ void Attempt::set_headers() {
     if (list == nullptr) throw std::bad_alloc();
     if (!headers_) headers_.reset(list);
   };
-  append("Accept-Encoding: identity");
+  append(base::format("Accept-Encoding: {}", message_.accepted_encoding));
   append("Expect:");  // Asking for leave to send would cost a round trip.
   for (const auto& [name, value] : message_.headers) {
     if (!is_header_value(value)) {

@@ -2,87 +2,30 @@
 
 #include "base/failure.hpp"
 #include "storage/remote/range_read.hpp"
+#include "storage/remote/steps.hpp"
+#include "storage/store.hpp"
 
 namespace headrace::storage::remote {
 namespace {
-
-constexpr int partial_content = 206;
-constexpr int precondition_failed = 412;
-constexpr int unsatisfiable = 416;
 
 // If a server turns out to ignore ranges only when many have been asked for, each of them fetches
 // all that lies before it.
 constexpr std::uint64_t most_skipped = 64 * MiB;
 
-Message request_for_range(const Site& site, Bounds range) {
-  return {.url = site.url(),
-          .headers = {{"Range", base::format("bytes={}-{}", range.start, range.end - 1)}}};
-}
+/// A presigned link refuses a header of Amazon's that it does not cover, and any method but GET.
+bool signs_for_s3(const Site& site) { return site.location.starts_with("s3://"); }
 
-ContentRange range_of(const Response& response) {
-  const auto range = ContentRange::parse(response.header("content-range"));
-  if (!range) throw Fault(EIO, "the server answered with a part, but no valid Content-Range");
-  return *range;
-}
-
-void require_whole(const Response& response) {
-  if (response.status == 200) return;
-  throw Fault(EIO, base::format("the server sent no object (HTTP {})", response.status));
-}
-
-std::string_view without_weakness(std::string_view tag) {
-  return tag.substr(tag.starts_with("W/") ? 2 : 0);
-}
-
-bool agree(std::string_view first, std::string_view second) {
-  return first.empty() || second.empty() || first == second;
-}
-
-/// Empty if the body is as it was stored.
-std::string encoding_of(const Response& response) {
-  std::string encoding = base::normalised(response.header("content-encoding"));
-  return encoding == "identity" ? std::string() : encoding;
+/// Offers the next block of `missing`, which `held` has.
+NextStep offer(const HeldBytes& held, Bounds& missing, const Receiver& receiver) {
+  if (missing.start == missing.end) return NextStep::never;
+  const Bytes block = held.from(missing.start);
+  const Bytes wanted = block.first(std::min(block.size(), missing.end - missing.start));
+  if (!receiver(missing.start, wanted)) return NextStep::shortly;
+  missing.start += wanted.size();
+  return missing.start == missing.end ? NextStep::never : NextStep::at_once;
 }
 
 }  // namespace
-
-/// Asks for the first byte. A presigned link would refuse HEAD, and S3 would not explain a refusal.
-class HttpObject::Probe final : public Exchange {
- public:
-  Probe(const std::shared_ptr<HttpObject>& object, Stop stop, Done done)
-      : Exchange(object->site_, "open", std::move(stop), std::move(done)), object_(object) {}
-
- private:
-  Message compose() override { return request_for_range(site(), {0, 1}); }
-  bool expects(int status) const override { return status == unsatisfiable; }
-
-  Flow consume(Response& response, Bytes /*bytes*/) override {
-    return response.header("content-length") == "1" ? Flow::go_on : Flow::enough;
-  }
-
-  void conclude(const Response& response) override {
-    if (response.status == unsatisfiable) {  // It is empty, unless the server says otherwise.
-      const auto range = ContentRange::parse(response.header("content-range"));
-      if (!range || range->total == 0) return;
-      throw Fault(EIO, "the server refuses the first byte of an object that is not empty");
-    }
-    std::optional<std::uint64_t> size;
-    if (response.status == partial_content) {
-      // Some servers describe an empty object as "bytes 0--1/0".
-      size = response.header("content-range").ends_with("/0") ? 0 : range_of(response).total;
-    } else {
-      require_whole(response);
-      size = whole_number(response.header("content-length"));
-      object_->serves_ranges_ = size.value_or(0) <= 1;
-    }
-    if (!size) throw Fault(EIO, "the server does not tell its size: give it as the option 'size'");
-    object_->size_ = *size;
-    object_->remember(redirected());
-    object_->hold_to_version(response, size);
-  }
-
-  const std::shared_ptr<HttpObject> object_;
-};
 
 class HttpObject::Read final : public RangeRead {
  public:
@@ -94,26 +37,56 @@ class HttpObject::Read final : public RangeRead {
 
  private:
   Message request_for(Bounds missing) override {
+    Message message = object_->request(missing);
+    accepted_gzip_ = message.accepted_encoding == "gzip";
+    const std::lock_guard lock(object_->mutex_);
     if (!std::exchange(begun_, true)) {
-      const std::lock_guard lock(object_->mutex_);
       shortcut_ = object_->shortcut_;
       if (shortcut_) take_shortcut(*shortcut_);
     }
-    Message message = request_for_range(site(), missing);
     // The servers on the way may have tags of their own. The answer is checked in any case.
     if (object_->is_redirected_ && !on_shortcut()) return message;
-    if (auto tag = object_->strong_tag(); !tag.empty()) {
+    if (auto tag = object_->version_.strong_tag(); !tag.empty()) {
       message.headers.emplace_back("If-Match", std::move(tag));
     }
     return message;
   }
 
   Bounds contents(const Response& response, Bounds missing) override {
-    if (response.status == partial_content) {
-      const ContentRange range = range_of(response);
-      object_->hold_to_version(response, range.total);
-      return {range.start, range.end};
+    require_stored_bytes(response);
+    const Bounds body =
+        response.status == partial_content ? part_in(response) : whole_in(response, missing);
+    object_->learn_checksum(response, body == Bounds{0, object_->size_});
+    return body;
+  }
+
+  /// No range of encoded bytes can be decoded, so only an opening does that.
+  void require_stored_bytes(const Response& response) {
+    const bool transcoded = is_transcoded(response);
+    if (!transcoded && encoding_of(response).empty()) return;
+    if (site().options.decode) {
+      if (!object_->size_given_) throw encoded_on_the_way();
+      throw Fault(
+          EIO,
+          "it has a Content-Encoding: give no 'size' to have it decoded, or switch 'decode' "
+          "off to get the stored bytes");
     }
+    if (transcoded) {
+      object_->accepts_gzip_ = true;
+      throw Fault(EIO, "the server undoes its Content-Encoding", /*may_pass=*/!accepted_gzip_);
+    }
+    if (response.status != partial_content && response.header("content-length").empty()) {
+      throw encoded_on_the_way();
+    }
+  }
+
+  Bounds part_in(const Response& response) {
+    const ContentRange range = range_of(response);
+    object_->hold_to_version(response, range.total);
+    return {range.start, range.end};
+  }
+
+  Bounds whole_in(const Response& response, Bounds missing) {
     require_whole(response);
     const auto length = whole_number(response.header("content-length"));
     // Without its length, there is no telling the whole object from the part that was asked for.
@@ -137,7 +110,8 @@ class HttpObject::Read final : public RangeRead {
       if (!on_shortcut()) object_->remember(redirected());
       return;
     }
-    if (response.status == precondition_failed || !object_->size_given_) throw changed();
+    if (response.status == precondition_failed) throw tag_differs();
+    if (!object_->size_given_) throw changed();
     throw Fault(ESTALE, base::format("it has fewer bytes than the size given, {}", object_->size_));
   }
 
@@ -149,47 +123,71 @@ class HttpObject::Read final : public RangeRead {
   const std::shared_ptr<HttpObject> object_;
   const bool counts_on_ranges_;
   bool begun_ = false;
+  bool accepted_gzip_ = false;
   std::shared_ptr<const Url> shortcut_;  // That of its first request.
 };
 
 HttpObject::HttpObject(std::shared_ptr<Site> site, std::optional<std::uint64_t> known_size)
-    : Remote(std::move(site)), size_given_(known_size), size_(known_size.value_or(0)) {}
+    : Remote(std::move(site)),
+      size_given_(known_size),
+      checks_(site_->options.verify || site_->url().scheme != "https"),
+      size_(known_size.value_or(0)),
+      version_(!site_->options.ignore_etag) {}
 
-void HttpObject::open(Stop stop, Done done) {
-  if (size_given_) return done(nullptr);
-  Exchange::start(
-      std::make_shared<Probe>(shared_as<HttpObject>(), std::move(stop), std::move(done)));
-}
+HttpObject::~HttpObject() { open_tally_.destroy(); }
 
 void HttpObject::read(std::uint64_t offset, std::uint64_t size, Receiver receiver, Stop stop,
                       Done done) {
-  Exchange::start(std::make_shared<Read>(shared_as<HttpObject>(), Bounds{offset, offset + size},
-                                         std::move(receiver), std::move(stop), std::move(done)));
+  const Bounds range = {offset, offset + size};
+  if (!held_ || range.end > held_size_) {
+    return fetch(range, std::move(receiver), std::move(stop), std::move(done));
+  }
+  run_in_steps([self = shared_as<HttpObject>(), missing = range, take = std::move(receiver),
+                stopping = std::move(stop), then = std::move(done)]() mutable {
+    std::exception_ptr failure;
+    try {
+      if (stopping()) base::fail_io(ECANCELED, "read", self->location());
+      const HeldBytes::State state = self->held_->state();
+      if (state == HeldBytes::State::arriving) return NextStep::shortly;
+      if (state == HeldBytes::State::lost) {
+        self->fetch(missing, take, stopping, then);
+        return NextStep::never;
+      }
+      const NextStep next = offer(*self->held_, missing, take);
+      if (next != NextStep::never) return next;
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    then(failure);
+    return NextStep::never;
+  });
+}
+
+void HttpObject::fetch(Bounds range, Receiver receiver, Stop stop, Done done) {
+  Exchange::start(std::make_shared<Read>(shared_as<HttpObject>(), range, std::move(receiver),
+                                         std::move(stop), std::move(done)));
+}
+
+Message HttpObject::request(std::optional<Bounds> range) const {
+  Message message = {.url = site_->url()};
+  if (range) {
+    message.headers.emplace_back("Range",
+                                 base::format("bytes={}-{}", range->start, range->end - 1));
+  }
+  if (checks_ && knowledge_ != Knowledge::all && signs_for_s3(*site_) && !is_redirected_) {
+    message.headers.emplace_back("x-amz-checksum-mode", "ENABLED");
+  }
+  if (accepts_gzip_) message.accepted_encoding = "gzip";
+  return message;
 }
 
 void HttpObject::hold_to_version(const Response& response, std::optional<std::uint64_t> total) {
-  const std::string_view tag = response.header("etag");
-  const std::string_view modified = response.header("last-modified");
-  const std::string encoding = encoding_of(response);
   const std::lock_guard lock(mutex_);
-  // An object may be stored compressed. But then it always is, and has that size.
-  if (stamp_ ? encoding != stamp_->encoding : !encoding.empty() && !total) {
-    throw Fault(EIO, "the server changes the bytes on their way, by a Content-Encoding");
-  }
   if (total && *total != size_) {
-    if (stamp_ || !size_given_) throw changed();
+    if (version_.is_known() || !size_given_) throw changed();
     throw Fault(ESTALE, base::format("it has {} bytes, and not the size given, {}", *total, size_));
   }
-  if (!stamp_) stamp_ = {.encoding = encoding};
-  // Not every server heeds If-Match. Copies of one version may differ in their dates, but only a
-  // strong tag vouches for every byte.
-  const bool vouched = !tag.empty() && !tag.starts_with("W/") && tag == stamp_->tag;
-  if (!agree(without_weakness(tag), without_weakness(stamp_->tag)) ||
-      !(vouched || agree(modified, stamp_->modified))) {
-    throw changed();
-  }
-  if (stamp_->tag.empty()) stamp_->tag = tag;
-  if (stamp_->modified.empty()) stamp_->modified = modified;
+  version_.hold(response);
 }
 
 void HttpObject::remember(const std::optional<Url>& link) {
@@ -199,9 +197,42 @@ void HttpObject::remember(const std::optional<Url>& link) {
   shortcut_ = std::make_shared<const Url>(*link);
 }
 
-std::string HttpObject::strong_tag() {
+void HttpObject::learn_checksum(const Response& response, bool whole) {
+  if (!checks_ || knowledge_ != Knowledge::nothing) return;
+  std::optional<Checksum> found = Checksum::of(response, whole);
+  // S3 leaves its checksums out of an answer that has a range.
+  if (!found && response.status == partial_content && signs_for_s3(*site_) && !is_redirected_ &&
+      !response.header("x-amz-request-id").empty()) {
+    Knowledge before = Knowledge::nothing;
+    knowledge_.compare_exchange_strong(before, Knowledge::where_to_ask);
+    return;
+  }
+  settle_checksum(std::move(found), {});
+}
+
+void HttpObject::settle_checksum(std::optional<Checksum> checksum, std::string why_none) {
   const std::lock_guard lock(mutex_);
-  return stamp_ && stamp_->tag.starts_with('"') ? stamp_->tag : std::string();
+  if (knowledge_ == Knowledge::all) return;
+  checksum_ = std::move(checksum);
+  why_no_checksum_ = std::move(why_none);
+  knowledge_ = Knowledge::all;
+}
+
+void open_for(Purpose purpose, Remote& object, Stop stop, Done done) {
+  auto* const http = dynamic_cast<HttpObject*>(&object);
+  if (http == nullptr) return object.open(std::move(stop), std::move(done));
+  http->open_for(purpose, std::move(stop), std::move(done));
+}
+
+std::uint64_t look_up(Purpose::Need need, const std::string& url, const RemoteOptions& options) {
+  OpenOptions opening = {.remote = options};
+  opening.remote.size.reset();
+  const std::shared_ptr<Backend> file = store_of(url).open(url, opening);
+  if (Remote* const object = file->remote()) {
+    await(
+        [&](Stop stop, Done done) { open_for({need}, *object, std::move(stop), std::move(done)); });
+  }
+  return file->size();
 }
 
 }  // namespace headrace::storage::remote

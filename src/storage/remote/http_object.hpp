@@ -4,50 +4,103 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <vector>
 
+#include "base/bytes.hpp"
+#include "base/fork.hpp"
+#include "storage/remote/checksum.hpp"
+#include "storage/remote/held_bytes.hpp"
+#include "storage/remote/object_version.hpp"
 #include "storage/remote/remote.hpp"
 
 namespace headrace::storage::remote {
 
-/// An object that is read by the `Range` header: over plain HTTP, or from S3.
+class Tally;
+
+/// What an object is opened for, which decides how much of it the opening fetches.
+struct Purpose {
+  enum class Need : std::uint8_t {
+    presence,  ///< Its size is then of no use.
+    size,      ///< As it is stored, and as a listing gives it.
+    bytes,
+  };
+
+  Need need = Need::bytes;
+  /// How far from its start the first reads are likely to reach. By default, it takes in most
+  /// headers, indexes and small chunks, and costs a fast link a millisecond.
+  std::uint64_t first_bytes = 128 * KiB;
+};
+
+/// An object that is read by the `Range` header, from any store.
 class HttpObject final : public Remote {
  public:
   /// If its size is known, opening makes no request.
   HttpObject(std::shared_ptr<Site> site, std::optional<std::uint64_t> known_size);
+  HttpObject(const HttpObject&) = delete;
+  HttpObject& operator=(const HttpObject&) = delete;
+  ~HttpObject() override;
 
-  void open(Stop stop, Done done) override;
+  void open(Stop stop, Done done) override { open_for({}, std::move(stop), std::move(done)); }
+  void open_for(Purpose purpose, Stop stop, Done done);
   std::uint64_t size() override { return size_; }
   void read(std::uint64_t offset, std::uint64_t size, Receiver receiver, Stop stop,
             Done done) override;
   bool serves_ranges() const noexcept override { return serves_ranges_; }
 
- private:
-  class Probe;
-  class Read;
+  /// For one transfer to read through, so that the bytes are checked against the store's checksum.
+  /// Null if there is no check to make. A transfer that reads the `whole` object is checked by
+  /// itself, and others together, once they have read every byte.
+  std::shared_ptr<Remote> checked(bool whole, bool stays_open);
 
-  /// What tells one version from another. The first answer to have each part sets it.
-  struct Stamp {
-    std::string tag = {};
-    std::string modified = {};
-    std::string encoding = {};
+ private:
+  class Opening;
+  class Read;
+  class Checked;
+
+  /// How much is known of the store's checksum.
+  enum class Knowledge : std::uint8_t { nothing, where_to_ask, all };
+  struct OpenTally {
+    std::mutex mutex;
+    std::shared_ptr<Tally> tally;
+    std::vector<std::byte> start;  ///< As it first came.
   };
 
+  void fetch(Bounds range, Receiver receiver, Stop stop, Done done);
+  /// For all of it, if there is no `range`.
+  Message request(std::optional<Bounds> range) const;
   /// Throws a Fault if the answer is of another version, or size.
   void hold_to_version(const Response& response, std::optional<std::uint64_t> total);
-  /// For `If-Match`; empty if there is none that could match.
-  std::string strong_tag();
   /// Notes where redirects have led to the object, if there were any.
   void remember(const std::optional<Url>& link);
+  /// From an answer of the right version, whose body may or may not be the `whole` object.
+  void learn_checksum(const Response& response, bool whole);
+  void settle_checksum(std::optional<Checksum> checksum, std::string why_none);
 
   const bool size_given_;
-  std::uint64_t size_;  // Set by the opening, and only read after it.
+  const bool checks_;
+  // The opening sets these three, and they are only read after it.
+  std::uint64_t size_;
+  std::shared_ptr<const HeldBytes> held_;
+  std::uint64_t held_size_ = 0;  // Once they have arrived.
   std::atomic<bool> is_redirected_ = false;
   std::atomic<bool> serves_ranges_ = true;
+  std::atomic<bool> accepts_gzip_ = false;
 
   // Only the transport's threads take it, and a fork never comes while they work.
   std::mutex mutex_;
-  std::optional<Stamp> stamp_;
+  ObjectVersion version_;
   std::shared_ptr<const Url> shortcut_;  // Where redirects last led; null once that is refused.
+  std::atomic<Knowledge> knowledge_ = Knowledge::nothing;
+  std::optional<Checksum> checksum_;  // These two need no lock once all is known.
+  std::string why_no_checksum_;
+
+  base::PerProcess<OpenTally> open_tally_;
 };
+
+/// As `Remote::open`, for an object of any kind.
+void open_for(Purpose purpose, Remote& object, Stop stop, Done done);
+
+/// Opens a URL only to learn of it, whatever size the options give, and returns its size.
+std::uint64_t look_up(Purpose::Need need, const std::string& url, const RemoteOptions& options);
 
 }  // namespace headrace::storage::remote

@@ -34,6 +34,9 @@ struct Message {
   /// Whether doing it twice is as good as once. If not, a repeat may be refused for the very reason
   /// that the first, whose answer was lost, has succeeded.
   bool repeatable = true;
+  std::string_view accepted_encoding = "identity";
+  /// Whether the answer's Content-Encoding is undone.
+  bool decodes = false;
 };
 
 struct Response {

@@ -57,6 +57,17 @@ void RangeRead::conclude(const Response& response) {
               /*may_pass=*/true);
 }
 
+ContentRange range_of(const Response& response) {
+  const auto range = ContentRange::parse(response.header("content-range"));
+  if (!range) throw Fault(EIO, "the server answered with a part, but no valid Content-Range");
+  return *range;
+}
+
+void require_whole(const Response& response) {
+  if (response.status == 200) return;
+  throw Fault(EIO, base::format("the server sent no object (HTTP {})", response.status));
+}
+
 Fault changed() { return {ESTALE, "the object has changed since it was opened"}; }
 
 }  // namespace headrace::storage::remote

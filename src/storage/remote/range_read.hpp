@@ -5,6 +5,10 @@
 
 namespace headrace::storage::remote {
 
+inline constexpr int partial_content = 206;
+inline constexpr int precondition_failed = 412;
+inline constexpr int unsatisfiable = 416;
+
 /// Reads a range into a receiver, which never gets a byte from outside it. A further attempt asks
 /// only for what is still missing.
 class RangeRead : public Exchange {
@@ -28,6 +32,10 @@ class RangeRead : public Exchange {
   std::uint64_t asked_from_ = 0;
   std::optional<Bounds> body_;  // What is still to come of the present answer.
 };
+
+/// These two throw a Fault unless a success holds a range, or the whole object.
+ContentRange range_of(const Response& response);
+void require_whole(const Response& response);
 
 /// For any sign that an object is no longer what was opened.
 Fault changed();

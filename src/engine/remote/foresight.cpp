@@ -1,0 +1,78 @@
+#include "engine/remote/foresight.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "base/failure.hpp"
+#include "engine/file_state.hpp"
+#include "engine/sort.hpp"
+#include "storage/remote/http_object.hpp"
+
+namespace headrace::engine {
+namespace {
+
+// More is fetched sooner by several requests.
+constexpr std::uint64_t most_with_opening = MiB;
+// What nobody wants costs less than a request of its own, up to about this much.
+constexpr std::uint64_t most_unwanted_with_opening = 64 * KiB;
+// It comes in a connection's first packets, and may be all of the object whose end is wanted.
+constexpr std::uint64_t guess_for_tail = 8 * KiB;
+
+bool covers(std::span<const Run* const> runs, std::uint64_t size) {
+  std::uint64_t total = 0;
+  for (const Run* run : runs) {
+    for (const Piece& piece : run->pieces) total += piece.size;
+  }
+  if (total < size) return false;
+  Pieces pieces;
+  for (const Run* run : runs) pieces.insert(pieces.end(), run->pieces.begin(), run->pieces.end());
+  sort_by(pieces, [](const Piece& piece) { return piece.offset; });
+  std::uint64_t reach = 0;
+  for (const Piece& piece : pieces) {
+    if (piece.offset > reach) return false;
+    reach = std::max(reach, piece.offset + piece.size);
+  }
+  return reach >= size;
+}
+
+}  // namespace
+
+std::vector<std::uint64_t> first_bytes_wanted(const Request& request) {
+  std::vector<std::uint64_t> ends(request.targets.size());
+  std::vector<std::uint64_t> wanted(ends.size());
+  for (const Entry& entry : request.entries) {
+    if (entry.direction == Direction::write) continue;
+    for (const Piece& piece : request.pieces_of(entry)) {
+      const std::uint64_t end = entry.from_end ? guess_for_tail : piece.offset + piece.size;
+      ends[entry.target] = std::max(ends[entry.target], end);
+      wanted[entry.target] += piece.size;
+    }
+  }
+  for (std::size_t i = 0; i < ends.size(); ++i) {
+    if (ends[i] > std::min(most_with_opening, wanted[i] + most_unwanted_with_opening)) ends[i] = 0;
+  }
+  return ends;
+}
+
+void check_reads(const Request& request, std::span<const Run> runs,
+                 std::span<std::shared_ptr<storage::Backend>> files) {
+  std::map<std::uint32_t, std::vector<const Run*>> by_target;
+  for (const Run& run : runs) {
+    if (run.direction == Direction::read && run.choice.route == Route::remote) {
+      by_target[run.target].push_back(&run);
+    }
+  }
+  for (const auto& [target, own] : by_target) {
+    auto* const object = dynamic_cast<storage::remote::HttpObject*>(files[target].get());
+    const Target& named = request.targets[target];
+    if (object == nullptr) {
+      if (!(named.file ? named.file->options.remote : *named.remote).verify) continue;
+      base::fail_io(EOPNOTSUPP, "verify", files[target]->location(),
+                    "no checksum can be had from this kind of store");
+    }
+    auto view = object->checked(covers(own, object->size()), /*stays_open=*/named.file != nullptr);
+    if (view) files[target] = std::move(view);
+  }
+}
+
+}  // namespace headrace::engine

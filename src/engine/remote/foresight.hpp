@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/planner.hpp"
+#include "engine/request.hpp"
+
+/// What a job tells its objects of its reads, before it makes any.
+namespace headrace::engine {
+
+/// For each target, how many bytes from its start to fetch when it is opened.
+std::vector<std::uint64_t> first_bytes_wanted(const Request& request);
+
+/// Replaces each object that the runs read, and that has a checksum to check, by a view that does.
+/// Throws if one is to be verified and cannot be.
+void check_reads(const Request& request, std::span<const Run> runs,
+                 std::span<std::shared_ptr<storage::Backend>> files);
+
+}  // namespace headrace::engine

@@ -1,0 +1,92 @@
+#include "storage/remote/checksum.hpp"
+
+#include <array>
+
+#include "base/text.hpp"
+
+namespace headrace::storage::remote {
+namespace {
+
+struct ChecksumSource {
+  std::string_view header;
+  std::string_view member;  ///< With its "=", if the header is a list.
+  std::size_t bytes = 0;
+  const Crc& (*crc)() = nullptr;
+  Hash::Kind hash = Hash::Kind::md5;
+};
+
+constexpr std::array<ChecksumSource, 11> checksum_sources = {{
+    {"x-amz-checksum-crc32", "", 4, zlib_crc32},
+    {"x-amz-checksum-crc32c", "", 4, crc32c},
+    {"x-amz-checksum-crc64nvme", "", 8, crc64nvme},
+    {"x-goog-hash", "crc32c=", 4, crc32c},
+    {"x-amz-checksum-sha256", "", 32, nullptr, Hash::Kind::sha256},
+    {"x-amz-checksum-sha1", "", 20, nullptr, Hash::Kind::sha1},
+    {"repr-digest", "sha-256=", 32, nullptr, Hash::Kind::sha256},
+    {"repr-digest", "sha-512=", 64, nullptr, Hash::Kind::sha512},
+    {"x-goog-hash", "md5=", 16},
+    {"x-ms-blob-content-md5", "", 16},
+    {"content-md5", "", 16},
+}};
+
+std::string_view stripped(std::string_view text, std::string_view marks) {
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(marks)));
+  return text.substr(0, text.find_last_not_of(marks) + 1);
+}
+
+/// A list may be one line or several.
+std::string_view text_from(const ChecksumSource& source, const Response& response) {
+  for (const auto& [name, value] : response.headers) {
+    for (std::string_view rest = value; name == source.header && !rest.empty();) {
+      const std::size_t end = std::min(rest.find(','), rest.size());
+      const std::string_view item = stripped(rest.substr(0, end), " \t");
+      if (item.starts_with(source.member)) return stripped(item.substr(source.member.size()), ":");
+      rest.remove_prefix(std::min(end + 1, rest.size()));
+    }
+  }
+  return {};
+}
+
+/// As opposed to the answer's range, or the checksums of the object's parts.
+bool is_of_object(const ChecksumSource& source, const Response& response, bool whole) {
+  if (!source.header.starts_with("x-amz-")) return whole || source.header != "content-md5";
+  const std::string_view type = response.header("x-amz-checksum-type");
+  if (!type.empty()) return whole && type == "FULL_OBJECT";
+  const bool has_parts = response.header("etag").find('-') != std::string_view::npos;
+  return whole && !(has_parts && source.crc == nullptr);
+}
+
+/// By S3's rules: unless the object came in parts, is in a directory bucket, or is encrypted with
+/// another key than Amazon's own.
+bool has_md5_for_etag(const Response& response) {
+  const std::string_view tag = stripped(response.header("etag"), "\"");
+  const std::string_view cipher = response.header("x-amz-server-side-encryption");
+  return tag.size() == 32 && tag.find_first_not_of("0123456789abcdef") == std::string_view::npos &&
+         !response.header("x-amz-request-id").empty() &&
+         (cipher.empty() || (cipher == "AES256" && response.header("server") == "AmazonS3")) &&
+         response.header("x-amz-server-side-encryption-customer-algorithm").empty() &&
+         !response.header("x-amz-storage-class").starts_with("EXPRESS");
+}
+
+}  // namespace
+
+std::optional<Checksum> Checksum::of(const Response& response, bool whole) {
+  for (const ChecksumSource& source : checksum_sources) {
+    const std::string_view text = text_from(source, response);
+    // A checksum of checksums is longer, as it ends with their number.
+    if (text.size() == (source.bytes + 2) / 3 * 4 && is_of_object(source, response, whole)) {
+      return Checksum{source.header, std::string(text), source.crc, source.hash};
+    }
+  }
+  if (!has_md5_for_etag(response)) return {};
+  return Checksum{"etag", std::string(stripped(response.header("etag"), "\""))};
+}
+
+bool Checksum::matches(std::string_view digest) const {
+  if (header != "etag") return base64(digest) == text;
+  std::string digits;
+  for (const char byte : digest) digits += base::format("{:02x}", static_cast<unsigned char>(byte));
+  return digits == text;
+}
+
+}  // namespace headrace::storage::remote

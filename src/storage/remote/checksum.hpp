@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "storage/remote/crc.hpp"
+#include "storage/remote/digest.hpp"
+
+namespace headrace::storage::remote {
+
+/// What a store says that all of an object's bytes add up to.
+struct Checksum {
+  /// The cheapest to compute of those in an answer, whose body may or may not be the `whole`
+  /// object.
+  static std::optional<Checksum> of(const Response& response, bool whole);
+
+  /// `digest` is raw, and a CRC's highest byte comes first.
+  bool matches(std::string_view digest) const;
+
+  std::string_view header;  ///< Where it was found.
+  std::string text;         ///< In Base64, but an ETag's is hexadecimal.
+  const Crc& (*crc)() = nullptr;
+  Hash::Kind hash = Hash::Kind::md5;  ///< Unless it is a CRC.
+};
+
+}  // namespace headrace::storage::remote
