@@ -5,6 +5,7 @@ import io
 import json
 import os
 import pickle
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -203,6 +204,7 @@ def test_listing_follows_pages_and_tells_folders(hub):
     top = [("a.bin", 1, False), ("b", 0, True), ("b.bin", 0, False), ("b0", 0, True)]
     assert listing("hf://o/r") == listing("hf://o/r/") == top
     assert listing("hf://o/r/b/d") == [("e f#?%.bin", 3, False)]
+    assert listing("hf://o/r/no") == listing("hf://o/r/a.bin") == []
     found = [_core.Location(f"hf://o/r/{name}").exists() for name in ("a.bin", "b", "no", "")]
     assert found == [True, False, False, False]
 
@@ -422,6 +424,22 @@ def test_npy_arrow_and_device_memory(hub, tmp_path, gpu):
     hr.copy(out, on_gpu)
     assert out.tolist() == list(range(9))
     assert pa.table(hr.arrow.read_ipc("hf://datasets/o/r/t.arrow", device="cpu")) == table
+
+
+def test_the_command(hub, command, tmp_path, monkeypatch):
+    def run(*arguments):
+        done = subprocess.run([command, *arguments], capture_output=True, text=True, timeout=60)
+        return done.stdout + done.stderr
+
+    hub.commit("o/r", TREE, private=True)
+    assert "no such repository" in run("ls", "hf://o/r")
+    monkeypatch.setenv("HF_TOKEN", hub.token)
+    assert run("ls", "hf://o/r/a.bin").split() == ["1", "a.bin"]
+    assert "no file or folder" in run("ls", "hf://o/r/no")
+    copy = tmp_path / "copy"
+    run("cp", "-r", "hf://o/r", copy)
+    files = [path for path in copy.rglob("*") if path.is_file()]
+    assert {str(path.relative_to(copy)): path.read_bytes() for path in files} == TREE
 
 
 def test_zarr(hub, tmp_path):

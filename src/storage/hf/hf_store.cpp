@@ -102,8 +102,9 @@ class HubStore final : public VersionedStore {
     if (cache.list(recursive, lister)) return;
     if (!is_offline()) return list_on_hub(site, recursive, lister);
     // Files that were downloaded one by one leave no record of the others.
-    if (!cache.held().value_or(Status()).is_folder) fail_offline("list", *site);
-    local_store().list(cache.path(), {}, recursive, lister);
+    const std::optional<Status> held = cache.held();
+    if (!held) fail_offline("list", *site);
+    if (held->is_folder) local_store().list(cache.path(), {}, recursive, lister);
   }
 
   void remove(const std::string& name, const RemoteOptions& /*options*/) const override {

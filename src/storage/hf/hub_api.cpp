@@ -102,11 +102,17 @@ void list_on_hub(const std::shared_ptr<HubSite>& site, bool recursive, const Lis
   url.with("recursive", recursive ? "true" : "false");
   for (std::set<std::string> asked; asked.insert(url.query).second;) {
     const auto page = std::make_shared<Page>();
-    const auto conclude = [page, url, prefix](const remote::Response& response) {
-      *page = parse_page(response, url, prefix);
+    const auto conclude = [site, page, url, prefix](const remote::Response& response) {
+      if (response.succeeded()) {
+        *page = parse_page(response, url, prefix);
+      } else if (response.header("x-error-code") != "EntryNotFound") {
+        throw site->explain(response);
+      }
     };
-    const remote::Question question = {"list", [url] { return remote::Message{.url = url}; },
-                                       conclude};
+    const remote::Question question = {.action = "list",
+                                       .compose = [url] { return remote::Message{.url = url}; },
+                                       .conclude = conclude,
+                                       .expected = 404};
     await(std::bind_front(remote::ask, site, question));
     for (auto& [name, size] : page->entries) {
       if (recursive && name.ends_with('/')) continue;

@@ -12,7 +12,7 @@ namespace headrace::storage::hf {
 /// Where the site's revision was, at most ten seconds ago.
 std::string ask_for_commit(const std::shared_ptr<HubSite>& site);
 
-/// As `Store::list`.
+/// As `Store::list`. A folder that the commit lacks is empty, as in a bucket.
 void list_on_hub(const std::shared_ptr<HubSite>& site, bool recursive, const Lister& lister);
 
 }  // namespace headrace::storage::hf

@@ -122,11 +122,10 @@ Fault HubSite::explain(const Response& refusal) const {
 }
 
 Fault LinkSite::explain(const Response& refusal) const {
-  if (!refusal.header("x-error-code").empty() || !refusal.header("x-error-message").empty()) {
-    return HubSite::explain(refusal);
-  }
-  Fault fault = Site::explain(refusal);
-  if (fault.passing || refusal.status / 100 != 4) return fault;
+  const bool is_hubs =
+      !refusal.header("x-error-code").empty() || !refusal.header("x-error-message").empty();
+  Fault fault = HubSite::explain(refusal);
+  if (is_hubs || fault.passing || refusal.status / 100 != 4) return fault;
   return {refused, base::format("the Hub's link to it is refused (HTTP {})", refusal.status)};
 }
 
