@@ -91,7 +91,7 @@ class Store(abc.Store):
             raise ValueError("a store's location is empty: the working directory is '.'")
         if root.is_local:
             root = _core.Location(LocalPath(root.name).absolute(), **options)
-        self._root = root
+        self._root = root = _core.pinned(root)
         self._endpoint = options.get("endpoint") or None
         self._keys = _zarr_keys.LocalKeys(root) if root.is_local else _zarr_keys.Keys(root)
         self._only_gets = not root.can_write

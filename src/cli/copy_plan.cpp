@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "headrace/remote.hpp"
+#include "headrace/revision.hpp"
 #include "text.hpp"
 
 namespace headrace::cli {
@@ -106,7 +107,8 @@ class CopyPlanner {
   }
 
   /// `prefix` is empty, or ends in a slash.
-  void add_folder(const Location& folder, const std::string& prefix) {
+  void add_folder(const Location& source, const std::string& prefix) {
+    const Location folder = pinned(source);
     const std::vector<remote::Entry> entries = remote::list(folder, /*recursive=*/true);
     if (entries.empty() && !folder.is_local() && !remote::stat(folder)) {
       throw Failure(ExitCode::failure, formatted("there is no folder {}", folder.name()));

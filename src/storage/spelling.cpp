@@ -19,8 +19,7 @@ namespace headrace::storage {
 namespace {
 
 /// No store serves these, but a folder of such a name is as little wanted.
-constexpr auto other_schemes =
-    std::to_array<std::string_view>({"abfs", "abfss", "az", "file", "gcs", "gs", "hdfs", "hf"});
+constexpr auto other_schemes = std::to_array<std::string_view>({"file", "hdfs"});
 
 /// That of this process's user if `user` is empty.
 std::optional<std::string> home_of(const std::string& user) {

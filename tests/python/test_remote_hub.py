@@ -450,7 +450,9 @@ def test_zarr(hub, tmp_path):
     zarr.open_group(root, mode="w").create_array("x", shape=(9,), chunks=(3,), dtype="i4")[:6] = 7
     files = [path for path in root.rglob("*") if path.is_file()]
     hub.commit("datasets/o/r", {str(p.relative_to(tmp_path)): p.read_bytes() for p in files})
-    group = zarr.open_group(Store("hf://datasets/o/r/data.zarr"), mode="r")
+    store = Store("hf://datasets/o/r/data.zarr")
+    assert hub.repositories["datasets/o/r"].refs["main"] in str(pickle.loads(pickle.dumps(store)))
+    group = zarr.open_group(store, mode="r")
     assert list(group) == ["x"]
     assert group["x"][:].tolist() == [7] * 6 + [0] * 3
 
