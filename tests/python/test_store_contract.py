@@ -16,6 +16,7 @@ import headrace as hr
 from headrace._core import Location
 from remote_samples import LARGE, new_stream, read_all, same, write_all
 from samples import MiB
+from servers.hub import Hub
 
 PART = 8 * MiB
 ODD_NAMES = [
@@ -62,7 +63,22 @@ def local_store(folder):
     return Store("local", str(folder), put, get, whole={"atomic": True})
 
 
+def hub_store(request):
+    request.getfixturevalue("loopback_only")
+    hub, files = Hub(), {}
+    request.addfinalizer(hub.close)
+    request.getfixturevalue("monkeypatch").setenv("HF_ENDPOINT", hub.url)
+
+    def put(name, data):
+        files[name] = data
+        hub.commit("owner/model", files)
+
+    return Store("hub", "hf://owner/model", put, files.get, {"token": hub.token})
+
+
 def make_store(kind, request):
+    if kind == "hub":
+        return hub_store(request)
     if kind == "local":
         return local_store(request.getfixturevalue("tmp_path"))
     server = request.getfixturevalue({"http": "server", "webhdfs": "server"}.get(kind, kind))
@@ -86,8 +102,13 @@ def make_store(kind, request):
 WRITABLE = ["local", "s3", "gcs", "azure"]
 
 
-@pytest.fixture(params=[*WRITABLE, "http", "webhdfs"])
+@pytest.fixture(params=[*WRITABLE, "hub", "http", "webhdfs"])
 def readable(request):
+    return make_store(request.param, request)
+
+
+@pytest.fixture(params=[*WRITABLE, "hub"])
+def listable(request):
     return make_store(request.param, request)
 
 
@@ -182,12 +203,12 @@ def test_removing_what_is_missing_is_no_error(store):
     assert store.get("file") == b"x"
 
 
-def test_a_folder_is_listed_with_sizes(store):
+def test_a_folder_is_listed_with_sizes(listable):
     for name in ("d/a", "d/b b/c", "d/b b/e/f", "d/g", "d2/h", "dx"):
-        store.put(name, name.encode())
+        listable.put(name, name.encode())
     for folder in ("d", "d/"):
-        assert store.at(folder).list() == [("a", 3, False), ("b b", 0, True), ("g", 3, False)]
-    assert store.at("d/b b").list(recursive=True) == [("c", 7, False), ("e/f", 9, False)]
+        assert listable.at(folder).list() == [("a", 3, False), ("b b", 0, True), ("g", 3, False)]
+    assert listable.at("d/b b").list(recursive=True) == [("c", 7, False), ("e/f", 9, False)]
 
 
 def test_a_long_list_is_complete(store):
@@ -291,13 +312,15 @@ def test_a_sharded_checkpoint_is_saved_replaced_and_loaded(store):
         assert_arrays(hr.safetensors.load(spelling, framework="numpy", **store.options))
 
 
-def test_a_folder_of_shards_needs_no_index(store):
+def test_a_folder_of_shards_needs_no_index(listable):
     reference = pytest.importorskip("safetensors.numpy")
     for n, name in enumerate(ARRAYS):
-        store.put(
+        listable.put(
             f"model/model-{n + 1:05}-of-00006.safetensors", reference.save({name: ARRAYS[name]})
         )
-    assert_arrays(hr.safetensors.load(f"{store.root}/model", framework="numpy", **store.options))
+    assert_arrays(
+        hr.safetensors.load(f"{listable.root}/model", framework="numpy", **listable.options)
+    )
 
 
 def test_npy_is_saved_and_sliced(store):

@@ -22,7 +22,7 @@ bool is_signature(std::string_view text) {
 }
 
 /// Throws for one that messages would give away.
-const std::string& without_secret(const std::string& url) {
+std::string without_secret(const std::string& url) {
   const Name name(url);
   if (name.authority.substr(0, name.authority.rfind('@') + 1).find(':') != std::string_view::npos ||
       (url.find('?') != std::string::npos && is_signature(url))) {
