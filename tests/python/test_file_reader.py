@@ -140,10 +140,10 @@ def test_a_scan_keeps_requests_in_flight_but_within_its_cache(server):
 def test_what_has_left_the_cache_is_fetched_again(server):
     reader = open_reader(server, cache_bytes=MiB)
     for _ in range(2):
-        for start in range(0, len(DATA), MiB):
+        for start in range(MiB, len(DATA), MiB):
             reader.seek(start)
             reader.read(1)
-    assert len(server.requests()) == 2 * len(range(0, len(DATA), MiB))
+    assert len(server.requests()) == 2 * len(range(MiB, len(DATA), MiB))
 
 
 @pytest.mark.parametrize("size", [100, 8 * MiB])

@@ -2,6 +2,7 @@
 
 import random
 import subprocess
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -73,7 +74,7 @@ def test_writes_in_flight_go_in_the_order_of_submission(mount, mode, route, atom
         (mount.store / "file").write_bytes(b"old")
     cuts = [0, 10, 5 * MiB, 5 * MiB + 1, 6 * MiB, 6 * MiB + 4 * KiB, len(DATA)]
     with hr.open(mount.path / "file", mode, route=route, atomic=atomic) as file:
-        for start, end in zip(cuts, cuts[1:], strict=False):
+        for start, end in pairwise(cuts):
             file.write_async(DATA[start:end], start)
     assert holds(mount, {"file": DATA})
 
@@ -83,7 +84,7 @@ def test_writes_in_flight_go_in_the_order_of_submission(mount, mode, route, atom
 def test_a_batch_is_written_in_order_from_any_memory(mount, gpu, kinds, in_stream):
     cuts = [0, 100, 3 * MiB, 3 * MiB + 7, 7 * MiB, 11 * MiB, len(DATA)]
     batch = hr.Batch()
-    for i, (start, end) in reversed(list(enumerate(zip(cuts, cuts[1:], strict=False)))):
+    for i, (start, end) in reversed(list(enumerate(pairwise(cuts)))):
         is_on_gpu = kinds == "gpu" or (kinds == "mixed" and i % 3 == 1)
         part = on_gpu(DATA[start:end]) if is_on_gpu else DATA[start:end]
         batch.write(mount.path / "one", part, start).write(mount.path / "other", part, start)
@@ -100,6 +101,23 @@ def test_writes_in_streams_take_their_turn_with_others(mount, gpu):
         for i, stream in enumerate([None, first, None, second, first]):
             file.write_async(sources[i], i * 3 * MiB, stream)
     assert holds(mount, {"file": DATA})
+
+
+def test_a_batch_writes_more_files_than_it_usually_keeps_open(mount, python):
+    script = """
+        import resource, sys, headrace as hr
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        batch = hr.Batch()
+        for i in range(12):
+            batch.write(f"{sys.argv[1]}/{i}", b"head").write(f"{sys.argv[1]}/{i}", bytes(9999), 4)
+        batch.submit().result()
+    """
+    python(script, mount.path)
+    assert holds(mount, {str(i): b"head" + bytes(9999) for i in range(12)})
+
+
+def test_the_doctor_explains_the_route(mount):
+    assert "mounted bucket" in hr.diagnose(mount.path).write.reason
 
 
 def test_a_write_that_jumps_says_why_it_fails(mount):

@@ -90,7 +90,8 @@ class ReopenedFile final : public Backend {
 
 std::shared_ptr<Backend> open_for_batch(const Opening& opening) {
   auto file = std::make_unique<LocalFile>(opening);
-  if (++files_kept_open > most_kept_open()) {
+  // On a mounted bucket, closing a file ends its upload for good.
+  if (++files_kept_open > most_kept_open() && !(opening.writes && file->on_bucket_mount())) {
     --files_kept_open;
     return std::make_shared<ReopenedFile>(opening, file->handle());
   }
