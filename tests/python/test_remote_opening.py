@@ -169,6 +169,12 @@ def test_encoded_bytes_are_never_taken_for_the_data(server):
             read_all(put_encoded(server, body, encoding))
 
 
+@pytest.mark.parametrize("data", [SMALL, SAMPLE], ids=len)
+def test_gzip_that_was_stored_cut_short_is_an_error(server, data):
+    with pytest.raises(OSError, match="cut short"):
+        hr.open(put_encoded(server, gzip.compress(data, 1)[:-1000]))
+
+
 @pytest.mark.parametrize("encoding", ["identity", "aws-chunked", "UTF-8"])
 def test_some_encodings_are_none(server, encoding):
     assert same(read_all(put_encoded(server, SMALL, encoding)), SMALL)

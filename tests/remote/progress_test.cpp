@@ -103,7 +103,9 @@ TEST_F(Progress, AnAbortGoesAheadOfQueuedReads) {
   server.call("reset");
   fault("hold");
   std::vector<Future> reads;
-  for (std::uint64_t i = 0; i < 3; ++i) reads.push_back(source.read_async(memory.span(i, 1)));
+  for (std::uint64_t i = 0; i < 3; ++i) {
+    reads.push_back(source.read_async(memory.span(i, 1), kMiB));
+  }
   EXPECT_EVENTUALLY(requests() == 1);
   EXPECT_FALSE(reads.back().wait(kMoment));
 

@@ -27,10 +27,11 @@ class Reading : public Served {
 using ReadingInto = WithEveryKind<Reading>;
 
 TEST_F(Reading, OpeningCostsOneRequestOrNoneAndConnectionsAreKept) {
+  folder.put("small", random_bytes(10));
   for (const char* scheme : {"http", "s3", "webhdfs"}) {
     server.call("reset");
     options.size.reset();
-    for (int i = 0; i < 3; ++i) EXPECT_EQ(at(scheme).open().size(), kSize);
+    for (int i = 0; i < 3; ++i) EXPECT_EQ(at(scheme, "small").open().size(), 10U);
     EXPECT_EQ(server.call("connections"), "1");
     options.size = kSize;
     const File file = at(scheme).open();
@@ -60,7 +61,7 @@ TEST_F(Reading, ABadAnswerGivesTheRightBytesOrAnErrorAndNeverOverruns) {
       continue;
     }
     const Memory memory(MemoryKind::pageable, 3000);
-    EXPECT_IO_ERROR(EIO, file.read(memory.span(1000, 1000), 7), "[7, 1007)", "/data");
+    EXPECT_IO_ERROR(EIO, file.read(memory.span(1000, 1000), 200007), "[200007, 201007)", "/data");
     EXPECT_BYTES(memory.bytes(0, 1000), filled(1000));
     EXPECT_BYTES(memory.bytes(2000, 1000), filled(1000));
   }
@@ -226,11 +227,11 @@ TEST_F(Reading, AStalledServerHoldsNoStaging) {
   const File file = at("http").open();
   const Memory memory(MemoryKind::device, 1000);
   fault("stall");
-  const Future future = file.read_async(memory.span());
+  const Future future = file.read_async(memory.span(), kMiB);
   EXPECT_EVENTUALLY(future.progress().moved == 500 && stats().staging_bytes_in_use == 0);
   server.call("release");
   EXPECT_EQ(future.result(), memory.size());
-  EXPECT_BYTES(memory.bytes(), slice(content, 0, memory.size()));
+  EXPECT_BYTES(memory.bytes(), slice(content, kMiB, memory.size()));
 }
 
 TEST_F(Reading, StagingThatCannotBePinnedStillServes) {
@@ -309,7 +310,7 @@ TEST_F(Reading, WaitsCanBeInterrupted) {
   const File file = at("http").open();
   const Memory memory(MemoryKind::pageable, 10);
   std::vector<std::function<void()>> calls = {[&] { at("http").open(); },
-                                              [&] { file.read(memory.span()); }};
+                                              [&] { file.read(memory.span(), kMiB); }};
   if (have_gpu()) {
     calls.emplace_back([&] {
       const RawStream stream;

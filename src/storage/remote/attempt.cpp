@@ -243,6 +243,8 @@ bool Attempt::alive(base::Clock::time_point now) {
 void Attempt::note_end(CURLcode result) {
   // A server that refuses a request may well hang up before it has all of it.
   if (result == CURLE_OK || failure || had_enough_ || response.status >= 400) return;
+  // This is how a decoder refuses bytes that follow its stream.
+  if (result == CURLE_WRITE_ERROR && message_.decodes) result = CURLE_BAD_CONTENT_ENCODING;
   long system_error = 0;
   curl().easy_getinfo(handle(), CURLINFO_OS_ERRNO, &system_error);
   // libcurl quotes a proxy's URL, password and all.
