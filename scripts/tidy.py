@@ -1,7 +1,8 @@
 """Runs clang-tidy on files, with the flags of a build tree: tidy.py TREE FILE...
 
 Parsing the standard headers would take most of the time, and clang cannot read GCC's precompiled
-ones. So this precompiles the same headers again.
+ones. So this precompiles the same headers again. And as the build does, it takes the files of a
+folder as one, so that those headers are searched once for all of them.
 """
 
 import json
@@ -63,11 +64,24 @@ class Tidy:
             subprocess.run([f"clang++-{VERSION}", *flags, *map(str, make)], check=True)
         return [*flags, "-include-pch", str(self.precompiled[header])]
 
-    def command(self, file: Path) -> list[str]:
+    def groups(self, files: list[Path]) -> list[list[Path]]:
+        """The files that the tree compiles alike, with the longest work first."""
+        found: dict[object, list[Path]] = {}
+        for file in files:
+            key = (file.parent, repr(self.flags[file])) if file in self.flags else file
+            found.setdefault(key, []).append(file)
+        return sorted(found.values(), key=lambda group: -sum(f.stat().st_size for f in group))
+
+    def command(self, files: list[Path]) -> list[str]:
+        source = first = files[0]
+        if len(files) > 1:
+            # Only under this name does the analyser enter the files that it includes.
+            source = Path(tempfile.mkdtemp(dir=self.scratch), "UnifiedSource.cpp")
+            source.write_text("".join(f'#include "{file}"  // NOLINT\n' for file in files))
         # In tests, the analyser would only explore GoogleTest's macros.
-        checks = "-clang-analyzer-*" if file.is_relative_to(ROOT / "tests") else ""
-        tidy = [f"clang-tidy-{VERSION}", "--quiet", f"--checks={checks}", str(file)]
-        return [*tidy, "--", *self.flags_for(file), *EXTRA]
+        checks = "-clang-analyzer-*" if first.is_relative_to(ROOT / "tests") else ""
+        tidy = [f"clang-tidy-{VERSION}", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
+        return [*tidy, f"--checks={checks}", str(source), "--", *self.flags_for(first), *EXTRA]
 
 
 def passes(command: list[str]) -> bool:
@@ -81,7 +95,7 @@ def passes(command: list[str]) -> bool:
 def main(tree: str, *files: str) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         tidy = Tidy(Path(tree), Path(scratch))
-        commands = [tidy.command(Path(file).resolve()) for file in files]
+        commands = list(map(tidy.command, tidy.groups([Path(f).resolve() for f in files])))
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             return 0 if all(list(pool.map(passes, commands))) else 1
 
