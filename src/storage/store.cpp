@@ -1,6 +1,7 @@
 #include "storage/store.hpp"
 
 #include "base/failure.hpp"
+#include "storage/remote/http_object.hpp"
 #include "storage/remote/name.hpp"
 
 namespace headrace::storage {
@@ -22,10 +23,8 @@ std::string schemes_that(Wanted wanted) {
 std::optional<Status> Store::stat(const std::string& name, const RemoteOptions& options) const {
   const std::string_view path = remote::Name(name).path;
   if (!can_list() || !(path.empty() || path.ends_with('/'))) {
-    OpenOptions opening = {.remote = options};
-    opening.remote.size.reset();
     try {
-      return Status{storage::open(name, opening)->size()};
+      return Status{remote::look_up(remote::Purpose::Need::size, name, options)};
     } catch (const IoError& error) {
       if (error.code() == EISDIR) return Status{.is_folder = true};
       if (error.code() != ENOENT) throw;

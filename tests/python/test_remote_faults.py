@@ -105,10 +105,10 @@ def test_a_file_tells_whether_ranges_are_served(server, path):
 
 def test_a_link_that_expires_is_asked_for_again(server):
     server.fault("redirect", origin="main", times=None)
-    with hr.open(server.put("sample", b"contents")) as file:
+    with hr.open(server.put("sample", SAMPLE)) as file:
         server.fault("status", status=403, origin="other")
         for _ in range(2):
-            assert file.read(bytearray(8)) == 8
+            assert file.read(bytearray(8), MiB) == 8
     assert [each.status for each in server.requests()] == [307, 206, 403, 307, 206, 206]
 
 
@@ -122,17 +122,17 @@ def test_a_redirect_is_followed_once_also_if_the_size_is_given(server):
 
 def test_a_new_link_must_lead_to_the_same_version_and_only_its_server_sees_the_etag(server):
     server.fault("redirect", origin="main", times=None)
-    with hr.open(server.put("sample", b"contents")) as file:
+    with hr.open(server.put("sample", SAMPLE)) as file:
         server.fault("status", status=403, origin="other")
-        server.put("sample", b"replaced")
+        server.put("sample", SAMPLE[::-1])
         with pytest.raises(OSError, match="changed"):
-            file.read(bytearray(8))
+            file.read(bytearray(8), MiB)
     assert {each.origin for each in server.requests() if "if-match" in each.headers} == {"other"}
 
 
-def test_a_content_encoding_is_not_undone(server):
+def test_a_content_encoding_can_be_left_as_it_is(server):
     server.fault("header", name="Content-Encoding", value="gzip", times=None)
-    assert same(read_all(server.put("sample.gz", SAMPLE)), SAMPLE)
+    assert same(read_all(server.put("sample.gz", SAMPLE), decode=False), SAMPLE)
 
 
 @pytest.mark.parametrize("size", [None, len(SAMPLE)])
@@ -142,12 +142,12 @@ def test_an_encoding_that_is_added_on_the_way_is_an_error(server, size):
     server.fault("chunked")
     server.fault("header", name="Content-Encoding", value="gzip")
     with pytest.raises(OSError, match="Content-Encoding"):
-        file.read(bytearray(100))
+        file.read(bytearray(100), 500 * KiB)
 
 
 def test_an_object_whose_first_byte_is_refused_is_not_taken_for_empty(server):
-    server.fault("status", status=416)
-    server.fault("header", name="Content-Range", value="bytes */8")
+    server.fault("status", status=416, times=None)
+    server.fault("header", name="Content-Range", value="bytes */8", times=None)
     with pytest.raises(OSError, match="not empty"):
         hr.open(server.put("sample", b"contents"))
 
@@ -156,23 +156,23 @@ def test_an_object_whose_first_byte_is_refused_is_not_taken_for_empty(server):
 def test_a_new_date_is_a_change_unless_a_strong_etag_says_otherwise(server, tag):
     server.fault("ignore_conditions", times=None)
     server.fault("header", name="ETag", value=tag, times=None)
-    file = hr.open(server.put("sample", b"contents"))
+    file = hr.open(server.put("sample", SAMPLE))
     os.utime(server.store.file("sample"), (0, 0))
     if tag.startswith('"'):
-        assert file.read(bytearray(8)) == 8
+        assert file.read(bytearray(8), MiB) == 8
     else:
         with pytest.raises(OSError, match="changed"):
-            file.read(bytearray(8))
+            file.read(bytearray(8), MiB)
 
 
 def test_an_etag_counts_even_if_the_first_answer_had_none(server):
     server.fault("no_etag")
     server.fault("header", name="Last-Modified", value="", times=None)
-    file = hr.open(server.put("sample", b"contents"))
-    file.read(bytearray(4))
+    file = hr.open(server.put("sample", SAMPLE))
+    file.read(bytearray(4), MiB)
     server.fault("change")
     with pytest.raises(OSError, match="changed"):
-        file.read(bytearray(4), 4)
+        file.read(bytearray(4), MiB + 4)
 
 
 @pytest.mark.parametrize("kind", ["weak_etag", "no_etag"])

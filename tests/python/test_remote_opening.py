@@ -249,3 +249,9 @@ def test_a_large_arrow_object_goes_straight_to_the_gpu(gpu, server, tmp_path, fo
     if rows > 4 * KiB:
         assert report.routes["remote"] < whole.nbytes + MiB
     assert len(server.requests()) < 150
+
+
+def test_asking_whether_an_object_exists_fetches_one_byte(server):
+    location = hr._core.Location(put_encoded(server, gzip.compress(SAMPLE, 1)))
+    assert location.exists()
+    assert (len(server.requests()), asked_bytes(server)) == (1, 1)

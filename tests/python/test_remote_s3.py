@@ -78,7 +78,7 @@ def signers(server):
 def test_the_region_that_the_store_names_is_used_from_then_on(bucket, status):
     bucket.fault("region", region="eu-north-1", status=status, times=None)
     assert read_all("s3://bucket/key", credentials=hr.Credentials("a", "b")) == b"contents"
-    assert [each.status for each in bucket.requests()] == [status, 206, 206]
+    assert [each.status for each in bucket.requests()] == [status, 206]
 
 
 def test_signatures_and_tokens_do_not_follow_a_redirect(bucket):
@@ -117,7 +117,7 @@ def test_a_callback_is_asked_once_for_many_locations(bucket):
 
 
 def test_a_callback_is_asked_again_when_its_keys_expire(bucket):
-    with hr.open("s3://bucket/key", credentials=Issuer(0.3, 3600)) as file:
+    with hr.open("s3://bucket/key", size=8, credentials=Issuer(0.3, 3600)) as file:
         bucket.fault("delay", seconds=0.4)
         for _ in range(2):
             file.read(bytearray(8))
@@ -126,9 +126,9 @@ def test_a_callback_is_asked_again_when_its_keys_expire(bucket):
 
 @pytest.mark.parametrize(("status", "code"), [(400, "ExpiredToken"), (403, "InvalidAccessKeyId")])
 def test_a_callback_is_asked_again_when_the_store_says_so(bucket, status, code):
-    bucket.fault("status", status=status, code=code, skip=1)
+    bucket.fault("status", status=status, code=code)
     assert read_all("s3://bucket/key", credentials=Issuer(3600)) == b"contents"
-    assert signers(bucket) == ["key1", "key1", "key2"]
+    assert signers(bucket) == ["key1", "key2"]
 
 
 def test_a_callback_may_say_never(bucket):
@@ -226,7 +226,7 @@ def test_botocore_runs_a_credential_process(bucket, configure):
     command = shlex.join([sys.executable, "-c", f"print({json.dumps(answer)!r})"])
     configure(f"[default]\ncredential_process = {command}\n")
     assert read_all("s3://bucket/key") == b"contents"
-    assert signers(bucket) == ["made", "made"]
+    assert signers(bucket) == ["made"]
 
 
 def test_botocore_assumes_a_role_whose_token_the_store_accepts(s3, tmp_path, monkeypatch):

@@ -123,7 +123,7 @@ TEST_F(RealStore, AwkwardKeysAreSignedListedAndRemoved) {
   EXPECT_EQ(listed("dir", false), (Names{"sub", "é?#&"}));
   for (int i = 0; i < 2; ++i) remote::remove(at("="));
   EXPECT_FALSE(remote::exists(at("=")));
-  EXPECT_ERROR(UnsupportedOperation, remote::list(folder.path()), "s3://");
+  EXPECT_ERROR(UnsupportedOperation, remote::list("http://127.0.0.1:1/folder"), "s3://");
 }
 
 TEST_F(RealStore, AWrongSecretIsRefusedAndAWrongRegionPutRight) {

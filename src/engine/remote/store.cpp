@@ -3,6 +3,7 @@
 #include "base/failure.hpp"
 #include "engine/file_state.hpp"
 #include "headrace/remote.hpp"
+#include "storage/remote/http_object.hpp"
 #include "storage/remote/name.hpp"
 #include "storage/store.hpp"
 
@@ -30,10 +31,9 @@ bool exists(const Location& object) {
     const std::optional<Entry> found = stat(object);
     return found && !found->is_folder;
   }
-  Location::Named named = detail::FileState::name_of(object);
-  named.remote.size.reset();
+  const Location::Named named = detail::FileState::name_of(object);
   try {
-    File::open(named.name, {.remote = std::move(named.remote)});
+    storage::remote::look_up(storage::remote::Purpose::Need::presence, named.name, named.remote);
     return true;
   } catch (const IoError& error) {
     if (error.code() != ENOENT && error.code() != EISDIR) throw;

@@ -29,18 +29,19 @@ class NewObject final : public Remote {
   void open(Stop stop, Done done) override {
     if (!exclusive_ && !upload_->sealed()) return done(nullptr);
     const auto old = std::make_shared<remote::HttpObject>(site_, std::nullopt);
-    old->open(std::move(stop), [self = shared_as<NewObject>(), old,
-                                then = std::move(done)](const std::exception_ptr& failure) {
-      // One who may write need not be allowed to read.
-      const int code = failure ? base::errno_of(failure) : 0;
-      if (failure) return then(code == ENOENT || code == EACCES ? nullptr : failure);
-      start_or_fail(
-          [&] {
-            self->refuse_to_replace(old->size());
-            then(nullptr);
-          },
-          then);
-    });
+    old->open_for({remote::Purpose::Need::size}, std::move(stop),
+                  [self = shared_as<NewObject>(), old,
+                   then = std::move(done)](const std::exception_ptr& failure) {
+                    // One who may write need not be allowed to read.
+                    const int code = failure ? base::errno_of(failure) : 0;
+                    if (failure) return then(code == ENOENT || code == EACCES ? nullptr : failure);
+                    start_or_fail(
+                        [&] {
+                          self->refuse_to_replace(old->size());
+                          then(nullptr);
+                        },
+                        then);
+                  });
   }
 
   remote::Upload* upload() const noexcept override { return upload_.get(); }
