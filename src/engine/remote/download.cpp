@@ -1,9 +1,11 @@
+#include <algorithm>
 #include <cstring>
 
 #include "engine/remote/fetches.hpp"
 #include "engine/remote/landing.hpp"
 #include "engine/remote/traffic.hpp"
 #include "storage/remote/remote.hpp"
+#include "storage/remote/transport.hpp"
 
 namespace headrace::engine {
 namespace {
@@ -71,13 +73,15 @@ void download(const Job& job, std::span<const Run> runs, bool counts, Then then)
     for (const Piece& piece : run.pieces) total += piece.size;
   }
   const unsigned connections = job.connections();
-  const auto limits = FetchLimits::suiting(total, connections, job.resources().task_bytes);
 
   Outcome& outcome = job.outcome();
   const auto state = std::make_shared<Download>();
   state->landings.resize(job.contexts().size() + 1);
   for (const Run& run : runs) {
     storage::Remote& from = *job.file_of(run).remote();
+    const auto width = static_cast<unsigned>(
+        std::min<std::size_t>(connections, storage::remote::width_for(from.location())));
+    const auto limits = FetchLimits::suiting(total, width, job.resources().task_bytes);
     std::shared_ptr<Landing>& landing = state->landings[run.place];
     if (run.place != 0 && !landing) landing = Landing::open(job, run.place);
     for (Fetch& fetch :

@@ -2,6 +2,8 @@
 
 #include <mutex>
 
+#include "storage/remote/call.hpp"
+
 namespace headrace::engine {
 namespace {
 
@@ -53,7 +55,8 @@ void fan_out(std::size_t count, std::size_t width, Outcome& outcome,
 }
 
 storage::Stop stop_of(Outcome& outcome) {
-  return [shared = outcome.shared_from_this()] { return shared->stopping(); };
+  return storage::remote::TransferStop{
+      &outcome, [shared = outcome.shared_from_this()] { return shared->stopping(); }};
 }
 
 }  // namespace headrace::engine

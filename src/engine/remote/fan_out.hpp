@@ -19,7 +19,8 @@ using Then = std::function<void()>;
 void fan_out(std::size_t count, std::size_t width, Outcome& outcome,
              std::function<void(std::size_t, const Done&)> start, Then then) noexcept;
 
-/// Stops when the outcome has failed or was cancelled.
+/// Stops when the outcome has failed or was cancelled. Work that is given it counts as one transfer
+/// when connections are shared out.
 storage::Stop stop_of(Outcome& outcome);
 
 }  // namespace headrace::engine

@@ -8,7 +8,7 @@ namespace headrace::engine {
 namespace {
 
 constexpr std::uint64_t smallest_request = MiB;
-// A small transfer may have to wait for one of these to end.
+// Longer ones would save few round trips, and leave a transfer waiting for its slowest connection.
 constexpr std::uint64_t largest_request = 8 * MiB;
 // One connection could move megabytes during a round trip. But hundreds share the network, and
 // each request's part of that is about this.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -25,6 +26,20 @@ enum class Flow : std::uint8_t {
   enough,
 };
 
+/// The pause before a call's next request.
+struct Wait {
+  base::Clock::duration duration = {};
+  bool holds_party = false;  ///< Whether the server has asked for it, of the whole transfer.
+};
+
+/// A Stop that also tells which transfer the work belongs to, so that transfers can share fairly.
+struct TransferStop {
+  const void* transfer = nullptr;
+  std::function<bool()> stop;
+
+  bool operator()() const { return stop(); }
+};
+
 /// What the transport serves: one request at a time, for as long as it asks for another. Its
 /// functions run on one of the transport's threads, and so must never block.
 class Call {
@@ -40,15 +55,25 @@ class Call {
   /// Whether it goes ahead of the calls that are waiting for a connection.
   virtual bool urgent() const noexcept { return false; }
 
-  /// The next request, or nothing if it should be asked again shortly.
+  /// The same for all calls of one transfer, and never null.
+  virtual const void* party() const noexcept = 0;
+  /// The URL that the user gave, without its secrets.
+  virtual std::string_view location() const noexcept = 0;
+  /// The origin of the next request, as far as it knows.
+  virtual std::string destination() = 0;
+
+  /// The next request, which goes to `destination()`. Nothing if that has just changed, or if it
+  /// should be asked again shortly.
   virtual std::optional<Message> begin() = 0;
   /// A part of the response's body.
   virtual Flow receive(Response& response, Bytes bytes) = 0;
-  /// `failure` is from the network, or from one of the two above. Returns how long to wait before
-  /// the next request, if there is to be one.
-  virtual std::optional<base::Clock::duration> end(const Response& response,
-                                                   std::exception_ptr failure) noexcept = 0;
-  /// In place of `end`, if it has paused and its connection was taken for others. It begins again.
+  /// `failure` is from the network, or from one of the two above. `crowded_out` says that the
+  /// server turned the connection away while it served others of ours. Returns nothing if there is
+  /// to be no other request.
+  virtual std::optional<Wait> end(const Response& response, std::exception_ptr failure,
+                                  bool crowded_out) noexcept = 0;
+  /// In place of `end`, if its connection was taken for others while it had paused, or was
+  /// receiving a range. It begins again.
   virtual void give_way() noexcept = 0;
   /// After the last `end`, when the transport has let go of all memory.
   virtual void report() noexcept = 0;

@@ -5,7 +5,7 @@
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
 #include "base/logging.hpp"
-#include "storage/remote/retry.hpp"
+#include "storage/remote/cookies.hpp"
 #include "storage/remote/transport.hpp"
 
 namespace headrace::storage::remote {
@@ -13,7 +13,6 @@ namespace {
 
 constexpr unsigned most_redirects = 10;
 constexpr unsigned most_adaptations = 2;  // Once for the region, once for the credentials.
-constexpr unsigned most_excused = 100;
 constexpr std::size_t longest_answer = 16 * MiB;
 constexpr std::size_t longest_refusal = 64 * KiB;
 
@@ -69,12 +68,35 @@ void Exchange::take_shortcut(const Url& url) {
   on_shortcut_ = true;
 }
 
+const void* Exchange::party() const noexcept {
+  const auto* const known = stop_.target<TransferStop>();
+  return known != nullptr ? known->transfer : site_.get();
+}
+
+std::string Exchange::destination() {
+  if (destination_.empty()) {
+    // If the site cannot tell yet, `compose` fails or puts it right.
+    try {
+      destination_ = redirected_ ? redirected_->origin() : site_->url().origin();
+    } catch (const std::exception&) {
+      destination_ = "unknown";
+    }
+  }
+  return destination_;
+}
+
 std::optional<Message> Exchange::begin() {
   if (!signing_) signing_.emplace();
   Message message = compose();
   at_home_ = !redirected_ || redirected_->origin() == message.url.origin();
   if (redirected_) message.url = *redirected_;
+  if (const std::string origin = message.url.origin(); origin != destination_) {
+    destination_ = origin;
+    signing_.reset();
+    return {};
+  }
   if (at_home_ && !site_->sign(message, *signing_)) return {};
+  if (const auto jar = CookieJar::of(site_, /*create=*/false)) jar->add_to(message);
   sent_to_ = message.url;
   is_get_ = message.method == "GET";
   publishes_ = message.publishes;
@@ -94,27 +116,29 @@ Flow Exchange::consume(Response& response, Bytes bytes) {
   return Flow::go_on;
 }
 
-std::optional<base::Clock::duration> Exchange::end(const Response& response,
-                                                   std::exception_ptr failure) noexcept {
-  std::optional<base::Clock::duration> wait;
+std::optional<Wait> Exchange::end(const Response& response, std::exception_ptr failure,
+                                  bool crowded_out) noexcept {
+  std::optional<Wait> wait;
   try {
     try {
       if (failure) std::rethrow_exception(std::move(failure));
-      if (!judge(response)) wait.emplace(0);
+      if (!judge(response)) wait.emplace();
     } catch (const Fault& fault) {
-      wait = wait_after(fault, response);
+      wait = wait_after(fault, response, crowded_out);
       start_over();
     }
   } catch (...) {
     failure_ = std::current_exception();
   }
   signing_.reset();
+  destination_.clear();
   return wait;
 }
 
 void Exchange::give_way() noexcept {
   start_over();
   signing_.reset();
+  destination_.clear();
 }
 
 /// Returns whether the exchange is over, or else another request follows at once.
@@ -132,47 +156,49 @@ bool Exchange::judge(const Response& response) {
     ++adaptations_;
     start_over();
   } else if (is_redirect(response.status) && is_get_ && !response.header("location").empty()) {
-    follow(response.header("location"));
+    follow(response);
   } else {
     throw site_->explain(response);
   }
   return false;
 }
 
-void Exchange::follow(std::string_view location) {
+void Exchange::follow(const Response& redirect) {
   if (++redirects_ > most_redirects) throw Fault(ELOOP, "there are too many redirects");
-  redirected_ = sent_to_.resolve(location);
+  for (const auto& [name, value] : redirect.headers) {
+    if (name == "set-cookie") CookieJar::of(site_, /*create=*/true)->take(sent_to_, value);
+  }
+  redirected_ = sent_to_.resolve(redirect.header("location"));
   if (!redirected_) throw Fault(EIO, "a redirect leads to no valid HTTP or HTTPS address");
   if (sent_to_.scheme == "https" && redirected_->scheme != "https") {
     throw Fault(EPROTO, "a redirect leads from HTTPS to plain HTTP");
   }
 }
 
-/// A server may take only a few requests at once, and then refuses ours because of our own others.
-bool Exchange::was_crowded_out(const Response& response) {
-  const std::uint64_t before = std::exchange(served_before_, site_->served);
-  return (response.status == 429 || response.status == 503) && served_before_ != before;
-}
-
 /// Throws the exchange's error if there is to be no other attempt.
-base::Clock::duration Exchange::wait_after(const Fault& fault, const Response& response) {
+Wait Exchange::wait_after(const Fault& fault, const Response& response, bool crowded_out) {
   const bool turned_away =
       !response.request_was_sent || response.status / 100 == 4 || response.status == 503;
   in_doubt_ = in_doubt_ || (publishes_ && fault.passing && !turned_away);
   std::string cause = fault.what();
-  const auto asked = retry_after(response.header("retry-after"), std::chrono::system_clock::now());
-  const unsigned attempts = site_->options.attempts;
-  if (was_crowded_out(response) && attempts > 1 && excused_ < most_excused) ++excused_;
-  if (++failures_ < attempts + excused_ && fault.passing) {
-    const Seconds wait = std::max(asked.value_or(Seconds(0)), backoff(failures_, chance()));
+  const auto asked = wait_asked_by(response, std::chrono::system_clock::now());
+  const bool throttled = is_throttling(response.status);
+  // A server may take only a few requests at once, and then refuses ours because of our own others.
+  const std::uint64_t before = std::exchange(served_before_, site_->served);
+  const bool excusable = crowded_out || (throttled && served_before_ != before);
+  if (retries_.note({throttled, excusable}, base::Clock::now()) && fault.passing) {
+    // It keeps its place in the queue, which now waits until the server has room.
+    if (crowded_out) return {};
+    const Seconds wait =
+        std::max(asked.value_or(Seconds(0)), backoff(retries_.failures(), chance()));
     if (wait <= longest_retry_after) {
       base::log(LogLevel::warning, "will try again in {:.2f} s to {} '{}': {}", wait.count(),
                 action_, site_->location, cause);
-      return std::chrono::duration_cast<base::Clock::duration>(wait);
+      return {std::chrono::duration_cast<base::Clock::duration>(wait), asked > Seconds(0)};
     }
     cause += base::format(", and asks for a wait of {:.0f} s", wait.count());
   }
-  if (failures_ > 1) cause += base::format(", after {} attempts", failures_);
+  if (retries_.failures() > 1) cause += base::format(", after {} attempts", retries_.failures());
   if (in_doubt_) cause = "it may have been published all the same: " + cause;
   base::fail_io(in_doubt_ ? EIO : fault.code, action_, site_->location, cause);
 }

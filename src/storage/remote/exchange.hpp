@@ -5,6 +5,7 @@
 #include <string>
 
 #include "storage/remote/pending.hpp"
+#include "storage/remote/retry.hpp"
 #include "storage/remote/site.hpp"
 
 namespace headrace::storage::remote {
@@ -38,17 +39,19 @@ class Exchange : public Call {
  private:
   const Channel& channel() const noexcept final { return site_->channel; }
   bool abandoned() noexcept final { return stop_(); }
+  const void* party() const noexcept final;
+  std::string_view location() const noexcept final { return site_->location; }
+  std::string destination() final;
   std::optional<Message> begin() final;
   Flow receive(Response& response, Bytes bytes) final;
-  std::optional<base::Clock::duration> end(const Response& response,
-                                           std::exception_ptr failure) noexcept final;
+  std::optional<Wait> end(const Response& response, std::exception_ptr failure,
+                          bool crowded_out) noexcept final;
   void give_way() noexcept final;
   void report() noexcept final { done_(std::move(failure_)); }
 
   bool judge(const Response& response);
-  void follow(std::string_view location);
-  base::Clock::duration wait_after(const Fault& fault, const Response& response);
-  bool was_crowded_out(const Response& response);
+  void follow(const Response& redirect);
+  Wait wait_after(const Fault& fault, const Response& response, bool crowded_out);
   void start_over();
 
   const std::shared_ptr<Site> site_;
@@ -56,6 +59,7 @@ class Exchange : public Call {
   const Stop stop_;
   const Done done_;
   std::optional<Signing> signing_;
+  std::string destination_;  // Empty until it is known.
   Url sent_to_;
   bool is_get_ = true;
   bool publishes_ = false;
@@ -65,8 +69,7 @@ class Exchange : public Call {
   bool on_shortcut_ = false;
   unsigned redirects_ = 0;
   unsigned adaptations_ = 0;
-  unsigned failures_ = 0;
-  unsigned excused_ = 0;  // Of those failures.
+  Retries retries_{site_->options};
   std::uint64_t served_before_ = site_->served;
   std::exception_ptr failure_;
 };

@@ -4,10 +4,10 @@
 #include <sys/eventfd.h>
 
 #include <algorithm>
-#include <array>
 
 #include "base/failure.hpp"
 #include "base/machine.hpp"
+#include "storage/remote/retry.hpp"
 
 namespace headrace::storage::remote {
 namespace {
@@ -15,17 +15,56 @@ namespace {
 using base::Clock;
 using std::chrono::milliseconds;
 
-// How soon a cancellation or a stall is noticed.
-constexpr milliseconds inspection_interval(10);
 // How soon a call that was not ready is asked again.
 constexpr milliseconds asking_interval(2);
-// How long a request that has no room for its body may keep a connection from others.
-constexpr milliseconds longest_pause(500);
+
+Progress progress_of(const Attempt& attempt, Connection& connection, Clock::time_point now) {
+  const auto fact = [&](CURLINFO which) {
+    curl_off_t value = 0;
+    curl().easy_getinfo(attempt.handle(), which, &value);
+    return value;
+  };
+  const int status = attempt.response.status;
+  if (status != 0) connection.note_answer();
+  const std::chrono::microseconds latency(fact(CURLINFO_STARTTRANSFER_TIME_T) -
+                                          fact(CURLINFO_PRETRANSFER_TIME_T));
+  return {static_cast<std::uint64_t>(fact(CURLINFO_SIZE_DOWNLOAD_T) + fact(CURLINFO_SIZE_UPLOAD_T)),
+          status, connection.is_served(), std::max(latency, std::chrono::microseconds(1)),
+          attempt.paused_for(now)};
+}
+
+std::exception_ptr cancellation(bool halted) {
+  return std::make_exception_ptr(
+      Fault(ECANCELED, halted ? "the process is exiting" : "the request was abandoned"));
+}
+
+Ending ending_of(const Attempt& attempt) {
+  if (is_throttling(attempt.response.status)) return Ending::throttled;
+  if (!attempt.failure) return attempt.response.status < 500 ? Ending::answered : Ending::withdrawn;
+  try {
+    std::rethrow_exception(attempt.failure);
+  } catch (const Fault& fault) {
+    return fault.passing ? Ending::broken : Ending::withdrawn;
+  } catch (...) {
+    return Ending::withdrawn;
+  }
+}
 
 }  // namespace
 
-Loop::Loop(Waking waking)
-    : poller_(epoll_create1(EPOLL_CLOEXEC)), bell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+Loop* Crew::least_loaded() const noexcept {
+  Loop* best = loops.front();
+  for (Loop* loop : loops) {
+    if (loop == nullptr || best->load() < light_load) break;
+    if (loop->load() < best->load()) best = loop;
+  }
+  return best;
+}
+
+Loop::Loop(Crew& crew, Waking waking)
+    : crew_(crew),
+      poller_(epoll_create1(EPOLL_CLOEXEC)),
+      bell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   epoll_event event = {.events = EPOLLIN, .data = {.fd = bell_.get()}};
   if (!poller_ || !bell_ || epoll_ctl(poller_.get(), EPOLL_CTL_ADD, bell_.get(), &event) != 0) {
     const int code = errno;
@@ -34,21 +73,22 @@ Loop::Loop(Waking waking)
   base::start_thread("hr-remote", [this, wake_up = std::move(waking)] { serve(wake_up); });
 }
 
-void Loop::add(std::shared_ptr<Call> call, unsigned width) {
-  wanted_width_ = width;
+void Loop::add(std::shared_ptr<Call> call) {
   const std::lock_guard lock(mutex_);
   arrivals_.push_back(std::move(call));
-  ++load_;
+  ++crew_.unfinished;
   if (arrivals_.size() == 1) wake();
+}
+
+void Loop::assign(Flight* flight, const Loop* by) {
+  ++load_;
+  const std::lock_guard lock(mutex_);
+  assigned_.push_back(flight);
+  if (assigned_.size() == 1 && by != this) wake();
 }
 
 void Loop::resume() noexcept {
   if (load() != 0 && !resuming_.exchange(true)) wake();
-}
-
-void Loop::halt() noexcept {
-  halted_ = true;
-  resume();
 }
 
 void Loop::wake() const noexcept { eventfd_write(bell_.get(), 1); }
@@ -75,16 +115,18 @@ void Loop::serve(const Waking& waking) {
       curl().multi_socket_action(multi_, CURL_SOCKET_TIMEOUT, 0, &running);
     }
     collect();
+    if (resuming_.exchange(false) || crew_.halted || Clock::now() >= inspection_due_) inspect();
     admit();
-    if (resuming_.exchange(false) || Clock::now() >= inspection_due_) inspect();
-    start_ready();
+    follow_orders();
+    while (start_assigned()) follow_orders();
   }
 }
 
 int Loop::sleep_milliseconds() const {
-  if (active_.empty() && delayed_.empty()) return -1;
-  Time due = std::min(curl_due_, inspection_due_);
+  Time due = orders_due_;
+  if (!active_.empty() || !delayed_.empty()) due = std::min({due, curl_due_, inspection_due_});
   if (!delayed_.empty()) due = std::min(due, delayed_.begin()->first);
+  if (due == Time::max()) return -1;
   const auto left = std::chrono::ceil<milliseconds>(due - Clock::now());
   return static_cast<int>(std::max(left, milliseconds(0)).count());
 }
@@ -94,115 +136,162 @@ void Loop::collect() {
   int left = 0;
   while (const CURLMsg* news = curl().multi_info_read(multi_, &left)) {
     if (news->msg != CURLMSG_DONE) continue;
-    active_.at(news->easy_handle)->note_end(news->data.result);
+    const Active& active = active_.at(news->easy_handle);
+    active.attempt->note_end(news->data.result);
+    active.flight->connection->note_end(news->easy_handle);
     end(news->easy_handle);
   }
 }
 
 void Loop::admit() {
+  std::vector<std::shared_ptr<Call>> arrivals;
   {
     const std::lock_guard lock(mutex_);
-    for (auto& call : arrivals_) {
-      const auto place = call->urgent() ? ready_.begin() : ready_.end();
-      ready_.insert(place, std::move(call));
-    }
-    arrivals_.clear();
+    arrivals.swap(arrivals_);
   }
-  // They have had their wait, and whole transfers may be waiting for them alone.
+  for (auto& call : arrivals) crew_.dispatcher.queue(std::move(call), /*again=*/false);
   while (!delayed_.empty() && delayed_.begin()->first <= Clock::now()) {
-    ready_.push_front(std::move(delayed_.extract(delayed_.begin()).mapped()));
+    crew_.dispatcher.queue(std::move(delayed_.extract(delayed_.begin()).mapped()), /*again=*/true);
   }
-  if (multi_ == nullptr) {
+}
+
+void Loop::inspect() {
+  const auto now = Clock::now();
+  const bool regular = now >= inspection_due_;
+  if (regular) inspection_due_ = now + inspection_interval;
+  std::vector<CURL*> over;
+  std::vector<CURL*> recalled;
+  for (const auto& [handle, active] : active_) {
+    Attempt& attempt = *active.attempt;
+    if (auto reason = reason_to_drop(*attempt.call)) attempt.failure = std::move(reason);
+    if (attempt.failure || !attempt.resume() || !attempt.alive(now)) {
+      over.push_back(handle);
+    } else if (regular &&
+               crew_.dispatcher.note(*active.flight,
+                                     progress_of(attempt, *active.flight->connection, now))) {
+      recalled.push_back(handle);
+    }
+  }
+  for (CURL* handle : over) end(handle);
+  for (CURL* handle : recalled) end(handle, /*gives_way=*/true);
+
+  std::vector<std::pair<std::shared_ptr<Call>, std::exception_ptr>> dropped;
+  std::erase_if(delayed_, [&](const auto& entry) {
+    const auto reason = reason_to_drop(*entry.second);
+    if (reason) dropped.emplace_back(entry.second, reason);
+    return reason != nullptr;
+  });
+  for (auto& [call, reason] : dropped) conclude(std::move(call), {}, reason);
+}
+
+void Loop::follow_orders() {
+  ++crew_.closing;
+  Dispatcher::Orders orders = crew_.dispatcher.orders();
+  orders.closing.clear();
+  --crew_.closing;
+  orders_due_ = orders.due;
+  for (Flight* flight : orders.starting) {
+    Loop* const best = crew_.least_loaded();
+    // Waking another thread is not worth a difference of one.
+    const bool stays = best == nullptr || load() <= best->load() + 1;
+    (stays ? this : best)->assign(flight, this);
+  }
+  for (auto& call : orders.dropped) conclude(std::move(call), {}, cancellation(crew_.halted));
+}
+
+/// Returns whether a flight has ended at once, which leaves room for another.
+bool Loop::start_assigned() {
+  std::vector<Flight*> flights;
+  {
+    const std::lock_guard lock(mutex_);
+    flights.swap(assigned_);
+  }
+  if (multi_ == nullptr && !flights.empty()) {
     multi_ = curl().multi_init();  // If that fails, so do the calls below, and each attempt.
     curl().multi_setopt(multi_, CURLMOPT_SOCKETFUNCTION, on_socket);
     curl().multi_setopt(multi_, CURLMOPT_SOCKETDATA, this);
     curl().multi_setopt(multi_, CURLMOPT_TIMERFUNCTION, on_timer);
     curl().multi_setopt(multi_, CURLMOPT_TIMERDATA, this);
+    curl().multi_setopt(multi_, CURLMOPT_MAXCONNECTS, 1L);  // In the cache of each Connection.
   }
-  if (width_ == wanted_width_) return;
-  width_ = wanted_width_;
-  // Idle connections count too, so that many servers cannot use up the descriptors.
-  curl().multi_setopt(multi_, CURLMOPT_MAXCONNECTS, static_cast<long>(width_));
-  curl().multi_setopt(multi_, CURLMOPT_MAX_TOTAL_CONNECTIONS, static_cast<long>(width_));
+  const std::size_t expected = active_.size() + flights.size();
+  for (Flight* flight : flights) start(*flight);
+  return active_.size() != expected;
 }
 
-void Loop::inspect() {
-  const auto now = Clock::now();
-  inspection_due_ = now + inspection_interval;
-  std::vector<CURL*> over;
-  for (const auto& [handle, attempt] : active_) {
-    if (auto reason = reason_to_drop(*attempt->call)) attempt->failure = std::move(reason);
-    if (attempt->failure || !attempt->resume() || !attempt->alive(now)) over.push_back(handle);
-  }
-  for (CURL* handle : over) end(handle);
-  free_paused_connections(now);
-
-  std::vector<std::pair<std::shared_ptr<Call>, std::exception_ptr>> dropped;
-  const auto drop = [&](const std::shared_ptr<Call>& call) {
-    const auto reason = reason_to_drop(*call);
-    if (reason) dropped.emplace_back(call, reason);
-    return reason != nullptr;
-  };
-  std::erase_if(ready_, drop);
-  std::erase_if(delayed_, [&](const auto& entry) { return drop(entry.second); });
-  for (auto& [call, reason] : dropped) end(std::move(call), {}, reason);
-}
-
-// Room comes from workers that call CUDA. Those may be locked out of the driver until a stream goes
-// on, and that stream may be waiting for one of the queued calls.
-void Loop::free_paused_connections(Time now) {
-  const std::size_t waiting = ready_.size();
-  for (auto next = active_.begin(); next != active_.end() && active_.size() + waiting > width_;) {
-    const auto entry = next++;
-    if (entry->second->paused_for(now) < longest_pause) continue;
-    ready_.push_back(entry->second->call);
-    active_.erase(entry);
-    ready_.back()->give_way();
-  }
-}
-
-void Loop::start_ready() {
-  while (!ready_.empty() && active_.size() < width_) {
-    std::shared_ptr<Call> call = std::move(ready_.front());
-    ready_.pop_front();
-    try {
-      if (const auto reason = reason_to_drop(*call)) std::rethrow_exception(reason);
-      if (auto message = call->begin()) {
-        auto attempt = std::make_unique<Attempt>(multi_, call, std::move(*message));
-        CURL* const handle = attempt->handle();
-        active_.emplace(handle, std::move(attempt));
-      } else {
-        delayed_.emplace(Clock::now() + asking_interval, call);
+void Loop::start(Flight& flight) {
+  std::shared_ptr<Call> call = flight.call;
+  const Progress none = {.served = flight.connection != nullptr};
+  std::exception_ptr failure = reason_to_drop(*call);
+  bool elsewhere = false;
+  try {
+    if (failure) std::rethrow_exception(failure);
+    const std::string destination = call->destination();
+    if (auto message = call->begin()) {
+      // It will not use a connection that was kept, which must then not hold the server's slot.
+      if (!flight.connection || !message->repeatable) {
+        flight.connection = std::make_unique<Connection>();
       }
-    } catch (...) {
-      end(std::move(call), {}, std::current_exception());
+      auto attempt = std::make_unique<Attempt>(multi_, call, std::move(*message));
+      CURL* const handle = attempt->handle();
+      flight.connection->carry(multi_, handle);
+      active_.emplace(handle, Active{&flight, std::move(attempt)});
+      return;
     }
+    elsewhere = call->destination() != destination;
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  land(flight, none, Ending::withdrawn);
+  if (failure) {
+    conclude(std::move(call), {}, std::move(failure));
+  } else if (elsewhere) {
+    crew_.dispatcher.queue(std::move(call), /*again=*/false);
+  } else {
+    delayed_.emplace(Clock::now() + asking_interval, std::move(call));
   }
 }
 
 std::exception_ptr Loop::reason_to_drop(Call& call) const {
-  if (!halted_ && !call.abandoned()) return nullptr;
-  return std::make_exception_ptr(
-      Fault(ECANCELED, halted_ ? "the process is exiting" : "the request was abandoned"));
+  const bool halted = crew_.halted;
+  return halted || call.abandoned() ? cancellation(halted) : nullptr;
 }
 
-void Loop::end(CURL* handle) {
-  std::unique_ptr<Attempt> attempt = std::move(active_.extract(handle).mapped());
+void Loop::end(CURL* handle, bool gives_way) {
+  auto [flight, attempt] = std::move(active_.extract(handle).mapped());
+  const Progress progress = progress_of(*attempt, *flight->connection, Clock::now());
+  const Ending ending = gives_way ? Ending::withdrawn : ending_of(*attempt);
   std::shared_ptr<Call> call = attempt->call;
   Response response = std::move(attempt->response);
   response.request_was_sent = attempt->has_sent();
   const std::exception_ptr failure = attempt->failure;
   attempt.reset();
-  end(std::move(call), response, failure);
+  // First, so that a request which follows from this one finds its connection free.
+  const bool crowded_out = land(*flight, progress, ending);
+  if (!gives_way) return conclude(std::move(call), response, failure, crowded_out);
+  call->give_way();
+  // One that has no room may be waiting for another of its own transfer.
+  crew_.dispatcher.queue(std::move(call), /*again=*/progress.paused_for == Clock::duration());
 }
 
-void Loop::end(std::shared_ptr<Call> call, const Response& response, std::exception_ptr failure) {
-  if (const auto delay = call->end(response, std::move(failure))) {
-    delayed_.emplace(Clock::now() + *delay, std::move(call));
-    return;
+bool Loop::land(Flight& flight, const Progress& progress, Ending ending) {
+  std::unique_ptr<Connection> connection = std::move(flight.connection);
+  if (connection && !connection->is_open()) connection.reset();
+  --load_;
+  return crew_.dispatcher.land(flight, progress, ending, std::move(connection));
+}
+
+void Loop::conclude(std::shared_ptr<Call> call, const Response& response,
+                    std::exception_ptr failure, bool crowded_out) {
+  const auto wait = call->end(response, std::move(failure), crowded_out);
+  if (!wait) {
+    --crew_.unfinished;
+    call->report();
+  } else if (wait->holds_party) {
+    crew_.dispatcher.queue(std::move(call), /*again=*/true, wait->duration);
+  } else {
+    delayed_.emplace(Clock::now() + wait->duration, std::move(call));
   }
-  --load_;  // First, so that a request which follows from this one finds its connection here.
-  call->report();
 }
 
 int Loop::on_socket(CURL* /*easy*/, curl_socket_t socket, int what, void* self, void* /*data*/) {

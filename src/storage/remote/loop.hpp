@@ -1,7 +1,7 @@
 #pragma once
 
+#include <array>
 #include <atomic>
-#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -11,61 +11,84 @@
 
 #include "base/descriptor.hpp"
 #include "storage/remote/attempt.hpp"
+#include "storage/remote/dispatcher.hpp"
+#include "storage/remote/transport.hpp"
 
 namespace headrace::storage::remote {
 
-/// One thread that serves many calls with one multi handle, which keeps their connections.
+class Loop;
+
+/// What the loops of a process share.
+struct Crew {
+  Dispatcher dispatcher;
+  /// Those that have been started come first.
+  std::array<std::atomic<Loop*>, most_loops> loops = {};
+  std::atomic<std::size_t> unfinished = 0;  ///< Calls.
+  std::atomic<unsigned> closing = 0;        ///< Loops that may be closing connections.
+  std::atomic<bool> halted = false;
+
+  /// That with the least to do, but the first ones while they have little. Null if there is none.
+  Loop* least_loaded() const noexcept;
+};
+
+/// One thread that serves many requests with one multi handle. Between them it takes the
+/// dispatcher's orders, and hands each flight to whichever loop has the fewest.
 class Loop {
  public:
   /// Takes a lock that the thread holds whenever it is not asleep.
   using Waking = std::function<std::unique_lock<std::mutex>()>;
 
   /// Starts the thread, so it must never be destroyed.
-  explicit Loop(Waking waking);
+  Loop(Crew& crew, Waking waking);
 
-  /// `width` is the most requests that it may have in flight from now on.
-  void add(std::shared_ptr<Call> call, unsigned width);
+  /// Takes a new call to the dispatcher.
+  void add(std::shared_ptr<Call> call);
   /// Has the paused requests look for room again.
   void resume() noexcept;
-  /// Fails every call, now and from now on.
-  void halt() noexcept;
-  /// The calls that it has not finished.
+  void wake() const noexcept;
+  /// The flights that it has been given and has not ended.
   std::size_t load() const noexcept { return load_.load(std::memory_order_relaxed); }
 
  private:
   using Time = base::Clock::time_point;
+  struct Active {
+    Flight* flight;
+    std::unique_ptr<Attempt> attempt;
+  };
 
   [[noreturn]] void serve(const Waking& waking);
   int sleep_milliseconds() const;
-  void wake() const noexcept;
   void collect();
   void admit();
   void inspect();
-  void free_paused_connections(Time now);
-  void start_ready();
+  void follow_orders();
+  void assign(Flight* flight, const Loop* by);
+  bool start_assigned();
+  void start(Flight& flight);
   std::exception_ptr reason_to_drop(Call& call) const;
-  void end(CURL* handle);
-  void end(std::shared_ptr<Call> call, const Response& response, std::exception_ptr failure);
+  void end(CURL* handle, bool gives_way = false);
+  bool land(Flight& flight, const Progress& progress, Ending ending);
+  void conclude(std::shared_ptr<Call> call, const Response& response, std::exception_ptr failure,
+                bool crowded_out = false);
 
   static int on_socket(CURL* easy, curl_socket_t socket, int what, void* self, void* data);
   static int on_timer(CURLM* multi, long delay, void* self);
 
+  Crew& crew_;
   base::Descriptor poller_;
   base::Descriptor bell_;
   std::atomic<std::size_t> load_ = 0;
-  std::atomic<unsigned> wanted_width_ = 1;
   std::atomic<bool> resuming_ = false;
-  std::atomic<bool> halted_ = false;
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Call>> arrivals_;  // Guarded by the mutex.
+  std::vector<std::shared_ptr<Call>> arrivals_;  // Guarded by the mutex,
+  std::vector<Flight*> assigned_;                // as is this.
 
   // The thread's own.
   CURLM* multi_ = nullptr;
-  unsigned width_ = 0;
-  std::deque<std::shared_ptr<Call>> ready_;
   std::multimap<Time, std::shared_ptr<Call>> delayed_;
-  std::unordered_map<CURL*, std::unique_ptr<Attempt>> active_;
+  std::unordered_map<CURL*, Active> active_;
   Time curl_due_ = Time::max();
+  Time orders_due_ = Time::max();
   Time inspection_due_;
 };
 

@@ -18,8 +18,8 @@ namespace {
 
 // At 30 ms a request and 100 MB/s a connection, this many fill the fastest network cards.
 constexpr rlim_t most_automatic = 512;
-// A few requests share a thread, and so its connections.
-constexpr std::size_t light_load = 2;
+// Without the setting, a sixteenth more is kept for small transfers beside large ones.
+constexpr unsigned reserve_divisor = 16;
 
 /// Keeps `fork` from happening while a loop is inside libcurl or the TLS library, whose locks the
 /// child would inherit held.
@@ -44,11 +44,9 @@ class ForkBarrier {
 };
 constinit ForkBarrier barrier;
 
-struct Loops {
+struct Loops : Crew {
   std::mutex starting;
-  std::array<std::atomic<Loop*>, most_loops> all = {};
   std::atomic<unsigned> kept_connections = 0;
-  bool halted = false;
 };
 constinit base::PerProcess<Loops> loops;
 
@@ -62,18 +60,22 @@ void halt() {
     const std::lock_guard lock(loops->starting);
     loops->halted = true;
   }
-  const auto deadline = base::Clock::now() + std::chrono::seconds(1);
-  for (Loop* loop : loops->all) {
-    if (loop == nullptr) continue;
-    loop->halt();
-    base::poll_until([&] { return loop->load() == 0 || base::Clock::now() > deadline; });
+  loops->dispatcher.halt();
+  for (const Loop* loop : loops->loops) {
+    if (loop != nullptr) loop->wake();
   }
+  const auto deadline = base::Clock::now() + std::chrono::seconds(1);
+  base::poll_until([&] {
+    return (loops->unfinished == 0 && loops->closing == 0) || base::Clock::now() > deadline;
+  });
 }
 
-Loop& loop_at(std::size_t index) {
-  if (Loop* loop = loops->all[index]) return *loop;
+/// Sees to it that there are that many.
+void start_loops(std::size_t count) {
+  if (loops->loops[count - 1] != nullptr) return;
   // Only after libcurl has started the TLS library, as exit handlers run in reverse order.
   curl();
+  Connection::load();
   static constinit std::atomic<bool> hooked{false};
   const std::lock_guard lock(loops->starting);
   if (loops->halted) throw Fault(ECANCELED, "the process is exiting");
@@ -81,10 +83,10 @@ Loop& loop_at(std::size_t index) {
     pthread_atfork([] { barrier.close(); }, [] { barrier.open(); }, [] { barrier.open(); });
     static_cast<void>(std::atexit(halt));
   }
-  if (loops->all[index] == nullptr) {
-    loops->all[index] = new Loop([index] { return barrier.enter(index); });
+  for (std::size_t index = 0; index < count; ++index) {
+    if (loops->loops[index] != nullptr) continue;
+    loops->loops[index] = new Loop(*loops, [index] { return barrier.enter(index); });
   }
-  return *loops->all[index];
 }
 
 }  // namespace
@@ -100,24 +102,20 @@ unsigned most_connections() {
 
 void keep_connections(unsigned count) noexcept { loops->kept_connections = count; }
 
+std::size_t width_for(std::string_view location) { return loops->dispatcher.width_for(location); }
+
 void send(std::shared_ptr<Call> call) {
   const unsigned kept = loops->kept_connections;
   const unsigned connections = kept != 0 ? kept : most_connections();
-  const unsigned cores = base::usable_cores();
-  const unsigned count = std::min({cores, most_loops, (connections + 15) / 16});
-  const auto load_of = [](unsigned index) {
-    const Loop* loop = loops->all[index];
-    return loop != nullptr ? loop->load() : 0;
-  };
-  unsigned best = 0;
-  for (unsigned index = 1; index < count && load_of(best) >= light_load; ++index) {
-    if (load_of(index) < load_of(best)) best = index;
-  }
-  loop_at(best).add(std::move(call), connections / count + (best < connections % count ? 1 : 0));
+  const bool is_set = base::setting(base::Key::connections) != 0;
+  loops->dispatcher.set_limits({connections, is_set ? 0 : connections / reserve_divisor});
+  const unsigned most = std::min({base::usable_cores(), most_loops, (connections + 15) / 16});
+  start_loops(std::min<std::size_t>(most, loops->unfinished / light_load + 1));
+  loops->least_loaded()->add(std::move(call));
 }
 
 void resume_paused() noexcept {
-  for (Loop* loop : loops->all) {
+  for (Loop* loop : loops->loops) {
     if (loop != nullptr) loop->resume();
   }
 }

@@ -10,9 +10,15 @@ namespace headrace::storage::remote {
 
 /// The most threads that it runs.
 inline constexpr unsigned most_loops = 32;
+/// So few requests share a thread.
+inline constexpr std::size_t light_load = 2;
 
-/// The most requests in flight, by the `connections` setting.
+/// The most requests in flight, by the `connections` setting. Each origin gets as many of them as
+/// it has shown that it can use.
 unsigned most_connections();
+
+/// Into how many requests a long read of that URL is best cut, by what its server has shown.
+std::size_t width_for(std::string_view location);
 
 /// Allows that many whatever the setting says by now, for the sake of transfers in flight. With 0,
 /// the setting counts again.

@@ -1,0 +1,224 @@
+#include "storage/remote/origin.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/bytes.hpp"
+
+namespace headrace::storage::remote {
+namespace {
+
+// Enough to tell a request's speed before it ends.
+constexpr std::uint64_t telling_bytes = 256 * KiB;
+// Silent for this long while others move, a connection has lost several packets in a row.
+constexpr std::chrono::seconds starved_after(2);
+constexpr std::chrono::seconds longest_queueing(1);
+constexpr std::chrono::milliseconds moment_to_notice(4);
+// A head counts as this much, so that empty answers have a throughput too.
+constexpr std::uint64_t head_bytes = 512;
+
+}  // namespace
+
+void Origin::queue(std::shared_ptr<Call> call, bool again, Time now,
+                   std::optional<Time> held_until) {
+  const void* const key = call->urgent() ? nullptr : call->party();
+  Party& party = parties_.try_emplace(key, Party{key}).first->second;
+  if (party.waiting.empty()) party.waiting_since = now;
+  party.waiting.insert(again ? party.waiting.begin() : party.waiting.end(), std::move(call));
+  party.held_until = std::max(party.held_until, held_until);
+  last_used = now;
+  reorder(party);
+}
+
+/// May destroy the party.
+void Origin::reorder(Party& party) {
+  if (!party.waiting.empty() && !party.held_until) {
+    return turns_.enter(party, party.key == nullptr ? 0 : party.flying + 1);
+  }
+  turns_.leave(party);
+  if (party.waiting.empty() && party.flying == 0) parties_.erase(party.key);
+}
+
+Flight& Origin::launch(std::unique_ptr<Connection> connection, Time now) {
+  Party& party = *next();
+  const bool served = connection != nullptr;
+  if (served_in_flight_ == flying()) last_admission_ = now;
+  flights_.push_back({.call = std::move(party.waiting.front()),
+                      .connection = std::move(connection),
+                      .origin = this,
+                      .party = &party,
+                      .started = now,
+                      .last_moved = now,
+                      .others_at_start = flying(),
+                      .on_new_connection = !served,
+                      .progress = {.served = served}});
+  flights_.back().self = std::prev(flights_.end());
+  served_in_flight_ += served ? 1 : 0;
+  party.waiting.pop_front();
+  ++party.flying;
+  reorder(party);
+  return flights_.back();
+}
+
+void Origin::note(Flight& flight, const Progress& progress, Time now, std::size_t ceiling) {
+  const Progress before = std::exchange(flight.progress, progress);
+  const bool answered_now = progress.status != 0 && before.status == 0;
+  const std::uint64_t moved =
+      progress.bytes - std::min(before.bytes, progress.bytes) + (answered_now ? head_bytes : 0);
+  moved_ += moved;
+  if (moved != 0) last_moved_ = now;
+  if (moved != 0 || progress.paused_for != Window::Duration()) flight.last_moved = now;
+
+  if (progress.served && !before.served) {
+    ++served_in_flight_;
+    note_admission(flight, now);
+  } else if (before.served && !progress.served) {  // libcurl found it closed, and opens another.
+    if (served_in_flight_-- == flying()) last_admission_ = now;
+  }
+  if (progress.status / 100 != 2 && progress.status / 100 != 3) return;
+  // The first answer on a connection may have waited in a queue.
+  if (answered_now && (before.served || window_.latency() == Window::Duration())) {
+    window_.note_latency(progress.latency);
+  }
+  if (!flight.was_prompt && progress.bytes >= telling_bytes) {
+    flight.was_prompt =
+        window_.note_progress(now, progress.bytes, now - flight.started, load(ceiling));
+  }
+}
+
+void Origin::note_admission(const Flight& flight, Time now) {
+  last_admission_ = now;
+  test_interval_ = {};
+  if (queueing_ == Queueing::yes) return;
+  const bool confirmed = queueing_ == Queueing::tested && now - last_test_ <= window_.patience() &&
+                         flight.started + window_.patience() <= last_test_;
+  if (confirmed) {
+    window_.fall(now, served_at_test_);
+    queueing_ = Queueing::yes;
+    sacrifices_due_ = flying() - served_in_flight_;
+  } else if (queueing_ == Queueing::suspected) {
+    queueing_ = Queueing::no;
+  }
+}
+
+bool Origin::land(Flight& flight, Ending ending, Time now, std::size_t ceiling) {
+  const std::size_t others = flying() - 1;
+  const bool turned_away = ending == Ending::broken && flight.on_new_connection &&
+                           flight.progress.status == 0 && others + idle != 0;
+  if (flight.recalled) last_recall_ = now;
+  if (turned_away) {
+    // The server may not have noticed yet that we have made room.
+    const bool too_soon =
+        others + idle < window_.limit() && now - last_recall_ < window_.patience();
+    if (too_soon) {
+      no_new_until_ = now + moment_to_notice;
+    } else {
+      window_.fall(now, others + idle);
+    }
+  } else if (ending == Ending::broken || ending == Ending::throttled) {
+    // At the end of a transfer few are left, which says nothing about how many were too many.
+    const bool first = window_.last_fall() < flight.started;
+    const std::size_t beside = first ? std::max(others, flight.others_at_start) : others;
+    if (beside != 0) window_.fall(now, beside);
+  } else if (ending == Ending::answered && !flight.was_prompt) {
+    window_.note_progress(now, flight.progress.bytes, now - flight.started, load(ceiling));
+  }
+  served_in_flight_ -= flight.progress.served ? 1 : 0;
+  if (flight.recalled && wants_sacrifice()) note_sacrifice(now);
+  Party& party = *flight.party;
+  if (ending == Ending::answered && party.flying > 1) last_freed = now;
+  flights_.erase(flight.self);
+  if (--party.flying == 0) party.waiting_since = now;
+  reorder(party);
+  last_used = now;
+  if (served_in_flight_ == flying()) queueing_ = Queueing::no;
+  return turned_away && served() != 0;
+}
+
+std::size_t Origin::sift(Time now, bool all, Dropped& dropped) {
+  std::size_t waiting = 0;
+  for (auto entry = parties_.begin(); entry != parties_.end();) {
+    Party& party = entry++->second;
+    std::erase_if(party.waiting, [&](const std::shared_ptr<Call>& call) {
+      if (!all && !call->abandoned()) return false;
+      dropped.push_back(call);
+      return true;
+    });
+    if (party.held_until <= now) party.held_until.reset();
+    if (!party.held_until) waiting += party.waiting.size();
+    reorder(party);
+  }
+  return waiting;
+}
+
+void Origin::review(Time now, std::size_t ceiling) {
+  recall_starved(now);
+  const Window::Duration unheard = unheard_for(now);
+  if (unheard == Window::Duration()) {
+    queueing_ = Queueing::no;
+  } else if (unheard > window_.patience() &&
+             now - last_test_ > std::max(test_interval_, window_.patience())) {
+    queueing_ = Queueing::suspected;
+    sacrifices_due_ = 1;
+  }
+  if (wants_sacrifice()) recall_for_queued(now);
+  // Connections that lie in a queue would spoil an experiment, and it would add to them.
+  if (queueing_ == Queueing::no || served() == 0 || now - last_moved_ > window_.patience()) {
+    window_.review(now, load(ceiling));
+  }
+}
+
+void Origin::recall_starved(Time now) {
+  std::size_t staying = flying();
+  for (Flight& flight : flights_) {
+    if (!flight.is_resumable()) continue;
+    if (last_moved_ - flight.last_moved < starved_after + window_.patience()) continue;
+    flight.recalled = true;
+    window_.fall(now, --staying);
+  }
+}
+
+/// Where requests are long, no connection may come free for as long as the queued ones can wait.
+void Origin::recall_for_queued(Time now) {
+  if (idle != 0) return;
+  std::size_t recalled = 0;
+  const Party* neediest = nullptr;
+  bool overdue = false;
+  for (const Flight& flight : flights_) {
+    recalled += flight.recalled ? 1 : 0;
+    if (flight.progress.served) continue;
+    overdue = overdue || now - std::max(flight.started, last_freed) > longest_queueing;
+    if (neediest == nullptr || flight.party->flying < neediest->flying) neediest = flight.party;
+  }
+  if (neediest == nullptr) return;
+  for (Flight& flight : flights_) {
+    if (recalled >= sacrifices_due_) return;
+    const std::size_t share = flight.party->flying;
+    if (!flight.is_resumable() || share < 2 || (!overdue && share < neediest->flying + 2)) continue;
+    flight.recalled = true;
+    ++recalled;
+  }
+}
+
+bool Origin::wants_sacrifice() const noexcept {
+  return sacrifices_due_ != 0 && (queueing_ == Queueing::suspected || queueing_ == Queueing::yes);
+}
+
+void Origin::note_sacrifice(Time now) {
+  --sacrifices_due_;
+  if (queueing_ != Queueing::suspected) return;
+  queueing_ = Queueing::tested;
+  served_at_test_ = served() + 1;
+  last_test_ = now;
+  test_interval_ = std::max(2 * test_interval_, window_.patience());
+}
+
+Window::Duration Origin::unheard_for(Time now) const {
+  return served_in_flight_ == flying() ? Window::Duration() : now - last_admission_;
+}
+
+Window::Load Origin::load(std::size_t ceiling) const noexcept {
+  return {flying(), served(), ceiling, moved_};
+}
+
+}  // namespace headrace::storage::remote

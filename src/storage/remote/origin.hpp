@@ -1,0 +1,135 @@
+#pragma once
+
+#include <deque>
+#include <list>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "storage/remote/call.hpp"
+#include "storage/remote/connection.hpp"
+#include "storage/remote/turns.hpp"
+#include "storage/remote/window.hpp"
+
+namespace headrace::storage::remote {
+
+class Origin;
+
+/// The calls of one transfer to one origin.
+struct Party {
+  const void* key = nullptr;  ///< Null for the urgent calls of all transfers.
+  std::deque<std::shared_ptr<Call>> waiting = {};
+  std::size_t flying = 0;
+  Window::Time waiting_since = {};
+  std::optional<Window::Time> held_until = {};  ///< At the server's wish.
+  Place place = {};
+};
+
+/// How far a request has come.
+struct Progress {
+  std::uint64_t bytes = 0;  ///< Of bodies, in both directions.
+  int status = 0;
+  bool served = false;  ///< Whether the server has ever answered on its connection.
+  Window::Duration latency = {};
+  Window::Duration paused_for = {};
+};
+
+/// A call's turn on a connection. Those two belong to the loop that serves it, and the rest to the
+/// dispatcher.
+struct Flight {
+  std::shared_ptr<Call> call;
+  std::unique_ptr<Connection> connection = {};  ///< Null if it needs a new one.
+
+  Origin* origin = nullptr;
+  Party* party = nullptr;
+  std::list<Flight>::iterator self = {};
+  Window::Time started = {};
+  Window::Time last_moved = {};
+  std::size_t others_at_start = 0;
+  bool on_new_connection = false;
+  Progress progress = {};
+  bool was_prompt = false;
+  bool recalled = false;  ///< It is to give way.
+
+  /// Whether its call can go on from the byte that it has reached.
+  bool is_resumable() const noexcept { return progress.status == 206 && !recalled; }
+};
+
+/// How a flight has ended.
+enum class Ending : std::uint8_t {
+  answered,
+  throttled,  ///< 429 or 503.
+  broken,     ///< Refused, reset or timed out.
+  withdrawn,  ///< For a reason of our own.
+};
+
+/// What is known of one server, and the calls that wait for it or are in flight to it.
+class Origin {
+ public:
+  using Time = Window::Time;
+  using Dropped = std::vector<std::shared_ptr<Call>>;
+
+  const Window& window() const noexcept { return window_; }
+  std::list<Flight>& flights() noexcept { return flights_; }
+  std::size_t flying() const noexcept { return flights_.size(); }
+  std::size_t served() const noexcept { return served_in_flight_ + idle; }
+  bool is_busy() const noexcept { return !parties_.empty(); }
+  /// Whether it has no free connection, and is given a moment before a new one is tried.
+  bool is_resting(Time now) const noexcept { return idle == 0 && now < no_new_until_; }
+  /// That with the fewest requests in flight, of those that wait. Null if none does.
+  Party* next() const { return turns_.first(); }
+
+  /// A call that has had a turn goes before the others of its party.
+  void queue(std::shared_ptr<Call> call, bool again, Time now, std::optional<Time> held_until);
+  /// For the first call of `next()`.
+  Flight& launch(std::unique_ptr<Connection> connection, Time now);
+  void note(Flight& flight, const Progress& progress, Time now, std::size_t ceiling);
+  /// Destroys the flight. Returns whether the server turned it away while it served others.
+  bool land(Flight& flight, Ending ending, Time now, std::size_t ceiling);
+
+  /// Takes the calls that nobody wants out of the queues, or else `all`. Returns how many wait.
+  std::size_t sift(Time now, bool all, Dropped& dropped);
+  /// Looks for stalls and for connections that lie in the server's queue.
+  void review(Time now, std::size_t ceiling);
+  /// Whether a connection that has no request should be closed, to let one in that has.
+  bool wants_sacrifice() const noexcept;
+  /// One has been, and is no longer counted.
+  void note_sacrifice(Time now);
+  /// How long its new connections have all been waiting for their first answer.
+  Window::Duration unheard_for(Time now) const;
+
+  std::size_t idle = 0;  ///< Its connections that have no request.
+  Time last_used;
+  Time last_freed;  ///< When one of a transfer's several requests last ran to its end.
+  Place place;
+
+ private:
+  Window::Load load(std::size_t ceiling) const noexcept;
+  void reorder(Party& party);
+  void note_admission(const Flight& flight, Time now);
+  void recall_starved(Time now);
+  void recall_for_queued(Time now);
+
+  Window window_;
+  std::unordered_map<const void*, Party> parties_;
+  Turns<Party> turns_;
+  std::list<Flight> flights_;
+  std::size_t served_in_flight_ = 0;
+  std::uint64_t moved_ = 0;
+  Time last_moved_;
+  Time last_recall_;
+  Time no_new_until_;
+
+  // A server may leave connections beyond its limit in a queue until we close another. That looks
+  // like a slow answer, so one is closed as a test. If an overdue answer follows at once, one
+  // is closed for each that is still queued. No request is sent twice on a mere suspicion.
+  enum class Queueing : std::uint8_t { no, suspected, tested, yes };
+  Queueing queueing_ = Queueing::no;
+  Time last_admission_;
+  std::size_t sacrifices_due_ = 0;
+  Time last_test_;
+  std::size_t served_at_test_ = 0;
+  Window::Duration test_interval_ = {};
+};
+
+}  // namespace headrace::storage::remote
