@@ -3,6 +3,8 @@
 Opening is timed, and neither library is told a size.
 """
 
+import os
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,7 +16,7 @@ import numpy as np
 from benchmarks.harness import page_cache
 from benchmarks.harness.bench import Bench, Case
 from benchmarks.harness.comparison import Entry, interleave
-from benchmarks.harness.contenders import KVIKIO, Contender, kvikio_grid
+from benchmarks.harness.contenders import KVIKIO, Contender, kvikio, kvikio_grid
 from benchmarks.harness.gpu import Destination, Gpu, Offsets
 from benchmarks.harness.options import GiB, KiB, MiB, size_text
 from benchmarks.harness.process import in_fresh_process
@@ -25,6 +27,7 @@ RANGE_BYTES = 64 * KiB
 RANGES_PER_OBJECT = 10
 # So large that an object's ranges are too far apart to be fetched as one.
 OBJECT_BYTES = 256 * MiB
+REACTOR_COUNTS = (4, 8, 16)
 
 
 @dataclass(frozen=True)
@@ -94,8 +97,25 @@ def with_peer_defaults(job: Job) -> Sample:
     return job.trial(Gpu())(KVIKIO)
 
 
+def with_multi_poll(job: Job, reactors: int, runs: int) -> Series:
+    """For a new process, as KvikIO starts its reactors once. Empty if it refuses GPU memory."""
+    os.environ["KVIKIO_REMOTE_IO_BACKEND"] = "multi_poll"
+    os.environ["KVIKIO_REMOTE_IO_NUM_REACTORS"] = str(reactors)
+    os.environ["KVIKIO_REMOTE_IO_MAX_CONCURRENT_REQUESTS"] = "512"
+    # Its threads only open the objects.
+    contender, trial = kvikio(num_threads=min(len(job.offsets), 256)), job.trial(Gpu())
+    series = Series(f"KvikIO MULTI_POLL, {reactors} reactors", job.size)
+    try:
+        trial(contender)  # Opens the connections.
+    except (RuntimeError, ValueError) as error:
+        print(f"{series.name} is left out: {error}", file=sys.stderr)
+        return series
+    series.samples = [trial(contender) for _ in range(runs)]
+    return series
+
+
 def measure(bench: Bench, job: Job) -> Row:
-    """Headrace, and last KvikIO at its best thread count, if it is there."""
+    """Headrace, and then the best of each of KvikIO's back ends, if it is there."""
     trial = job.trial(bench.gpu)
     entries = [Entry(each, trial) for each in bench.headraces]
     sweep = []
@@ -104,13 +124,22 @@ def measure(bench: Bench, job: Job) -> Row:
         sweep = interleave(bench, job.size, tuned, runs=3)  # The first opens the connections.
         best = [min(sample.seconds for sample in series.samples) for series in sweep]
         entries.append(tuned[best.index(min(best))])
-    return Row(job.title, interleave(bench, job.size, entries, bench.options.runs), [], sweep)
+    series = interleave(bench, job.size, entries, bench.options.runs)
+    polling = {
+        reactors: in_fresh_process(partial(with_multi_poll, job, reactors, 3))
+        for reactors in (REACTOR_COUNTS if bench.peers else ())
+    }
+    if polling := {reactors: each for reactors, each in polling.items() if each.samples}:
+        winner = min(polling, key=lambda reactors: polling[reactors].seconds)
+        series.append(in_fresh_process(partial(with_multi_poll, job, winner, bench.options.runs)))
+    return Row(job.title, series, [], [*sweep, *polling.values()])
 
 
 def judged(row: Row, untuned: Future[Sample] | None) -> Row:
     ours, over_tuned, over_defaults = row.series[0], None, None
     if untuned:
-        over_tuned = row.series[-1].seconds / ours.seconds
+        peers = [each for each in row.series if each.name.startswith(KVIKIO.name)]
+        over_tuned = min(each.seconds for each in peers) / ours.seconds
         over_defaults = untuned.result().seconds / ours.seconds
         row.series.append(Series(KVIKIO.name, ours.size, [untuned.result()]))
     row.targets = [
@@ -138,4 +167,4 @@ def run(bench: Bench) -> Iterator[Row]:
         yield from map(judged, rows, untuned)
 
 
-CASE = Case("a 1 GiB object and 2,000 ranges over slow HTTP", run, order=90, time_limit=120)
+CASE = Case("a 1 GiB object and 2,000 ranges over slow HTTP", run, order=90, time_limit=180)

@@ -17,9 +17,20 @@ from benchmarks.harness.results import Row, Sample, Series
 class Bench:
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.gpu = Gpu()
         self.headraces = [HEADRACE, *(Contender("Headrace", each) for each in options.variants)]
         self.peers = [KVIKIO] if options.peer else []
+
+    @cached_property
+    def gpu(self) -> Gpu:
+        return Gpu()
+
+    @cached_property
+    def has_gpu(self) -> bool:
+        """Without one, only the cases that read into host memory can run."""
+        try:
+            return self.gpu is not None
+        except (ImportError, RuntimeError):
+            return False
 
     def sample_file(self, size: int) -> Path:
         """A file of the pattern. The first case to ask makes it, and the later ones share it."""

@@ -25,8 +25,8 @@ def describe(bench: Bench) -> dict[str, str]:
         "Linux": platform.release(),
         "Python": platform.python_version(),
         "NumPy": np.__version__,
-        "CuPy": bench.gpu.cupy.__version__,
-        "CUDA runtime": str(bench.gpu.runtime.runtimeGetVersion()),
+        "CuPy": bench.gpu.cupy.__version__ if bench.has_gpu else "none",
+        "CUDA runtime": str(bench.gpu.runtime.runtimeGetVersion()) if bench.has_gpu else "none",
         "torch": _installed_version("torch"),
     }
     for contender in (bench.headraces[0], *bench.peers):

@@ -110,7 +110,8 @@ def _serve(pipe: Connection, options: Options) -> None:
             for row in pipe.recv().run(bench):
                 pipe.send(row)
             gc.collect()
-            bench.gpu.cupy.get_default_memory_pool().free_all_blocks()
+            if bench.has_gpu:
+                bench.gpu.cupy.get_default_memory_pool().free_all_blocks()
     except Exception as error:
         pipe.send(traceback.format_exc())
         raise SystemExit(1) from error
