@@ -1,6 +1,7 @@
 """Concurrency that suits each server, shared fairly; throttling; and sign-on with a cookie."""
 
 import itertools
+import threading
 import time
 
 import pytest
@@ -52,6 +53,23 @@ def test_a_server_that_queues_further_connections_gets_each_request_once(serve, 
     with hr.config.set(**MANY):
         assert same(read_all(server.url, size=SIZE, attempts=1, stall_timeout=8), LARGE)
     assert len(server.requests) == REQUESTS
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_server_that_throttles_further_requests_is_soon_asked_for_few(serve, status):
+    server, slots = serve(), threading.Semaphore(6)
+
+    def throttle(request):
+        if not slots.acquire(blocking=False):
+            return request.reply(status)
+        time.sleep(0.01)
+        slots.release()
+        return False
+
+    server.hook = throttle
+    with hr.config.set(**MANY):
+        assert same(read_all(server.url, size=SIZE), LARGE)
+    assert REQUESTS < len(server.requests) < REQUESTS + 100
 
 
 def test_a_server_with_room_is_asked_for_ever_more_at_once(serve):

@@ -98,7 +98,7 @@ bool Dispatcher::may_start(Origin& origin) {
   const Window& window = origin.window();
   const bool full = origin.flying() >= window.size();
   if (!full && flying_ < limits_.ceiling) return true;
-  if (full && (window.wary() || origin.flying() >= window.size() + most_overdrawn)) return false;
+  if (full && (window.wary() || origin.overdrawn() >= most_overdrawn)) return false;
   const std::size_t share = origin.next()->flying;
   if (share >= small_share) return false;
   const Flight* largest = largest_holder(full ? &origin : nullptr, /*resumable=*/false);

@@ -51,9 +51,11 @@ Flight& Origin::launch(std::unique_ptr<Connection> connection, Time now) {
                       .last_moved = now,
                       .others_at_start = flying(),
                       .on_new_connection = !served,
+                      .beyond_window = flying() >= window_.size(),
                       .progress = {.served = served}});
   flights_.back().self = std::prev(flights_.end());
   served_in_flight_ += served ? 1 : 0;
+  overdrawn_ += flights_.back().beyond_window ? 1 : 0;
   party.waiting.pop_front();
   ++party.flying;
   reorder(party);
@@ -123,6 +125,7 @@ bool Origin::land(Flight& flight, Ending ending, Time now, std::size_t ceiling) 
   } else if (ending == Ending::answered && !flight.was_prompt) {
     window_.note_progress(now, flight.progress.bytes, now - flight.started, load(ceiling));
   }
+  overdrawn_ -= flight.beyond_window ? 1 : 0;
   served_in_flight_ -= flight.progress.served ? 1 : 0;
   if (flight.recalled && wants_sacrifice()) note_sacrifice(now);
   Party& party = *flight.party;

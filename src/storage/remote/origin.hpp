@@ -47,6 +47,7 @@ struct Flight {
   Window::Time last_moved = {};
   std::size_t others_at_start = 0;
   bool on_new_connection = false;
+  bool beyond_window = false;
   Progress progress = {};
   bool was_prompt = false;
   bool recalled = false;  ///< It is to give way.
@@ -73,6 +74,8 @@ class Origin {
   std::list<Flight>& flights() noexcept { return flights_; }
   std::size_t flying() const noexcept { return flights_.size(); }
   std::size_t served() const noexcept { return served_in_flight_ + idle; }
+  /// The flights that were started although the window was full.
+  std::size_t overdrawn() const noexcept { return overdrawn_; }
   bool is_busy() const noexcept { return !parties_.empty(); }
   /// Whether it has no free connection, and is given a moment before a new one is tried.
   bool is_resting(Time now) const noexcept { return idle == 0 && now < no_new_until_; }
@@ -115,6 +118,7 @@ class Origin {
   Turns<Party> turns_;
   std::list<Flight> flights_;
   std::size_t served_in_flight_ = 0;
+  std::size_t overdrawn_ = 0;
   std::uint64_t moved_ = 0;
   Time last_moved_;
   Time last_recall_;

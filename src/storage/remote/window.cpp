@@ -69,6 +69,10 @@ void Window::fall(Time now, std::size_t to) noexcept {
 }
 
 void Window::review(Time now, const Load& load) noexcept {
+  // There are too few requests for the whole experiment, but enough for a smaller one.
+  if (trial_ && 4 * load.flying < 3 * size_ && 2 * load.flying >= 3 * trial_->size_before) {
+    size_ = load.flying;
+  }
   if (4 * load.flying < 3 * size_) {  // Such a sample would say nothing about the window.
     if (trial_) size_ = trial_->size_before;
     trial_.reset();
