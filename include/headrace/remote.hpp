@@ -26,7 +26,7 @@ struct Abilities {
 HEADRACE_API Abilities abilities(const Location& location);
 
 struct Entry {
-  std::string name;  ///< From the folder on, with no slash at either end.
+  std::string name;  ///< From the folder on. It ends with a slash only if that key holds data.
   std::uint64_t size = 0;
   bool is_folder = false;
 };

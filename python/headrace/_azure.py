@@ -54,7 +54,7 @@ def _variables_give_credentials(account_in_url: str) -> bool:
         key, signature = _variable("ACCOUNT_KEY", "KEY"), _variable("SAS_TOKEN")
     if not account and (host := re.search(r"://([^.]*).*\.blob\.", endpoint)):
         account = host[1]
-    if account and account_in_url not in ("", account):
+    if (account or endpoint) and account_in_url not in ("", account):
         return False
     return bool(signature or (key and (account or account_in_url)))
 

@@ -146,6 +146,16 @@ def test_each_pass_over_an_open_file_is_checked(server, kind, steps):
         notices_damage(server, read, SAMPLE, 400 * KiB)
 
 
+def test_a_reader_that_has_met_damage_gives_nothing_more(server):
+    data = SAMPLE[: 3 * MiB]
+    url = put(server, data, KINDS["etag"](data))
+    server.fault("flip_bit", at=400 * KiB, times=None)
+    with hr.open(url) as file, file.reader() as reader:
+        for _ in range(2):
+            with pytest.raises(OSError, match="damaged"):
+                list(iter(functools.partial(reader.read, 64 * KiB), b""))
+
+
 def test_a_checkpoint_is_checked(server, tmp_path):
     hr.safetensors.save({"a": np.frombuffer(SAMPLE, np.uint8)}, tmp_path / "model.safetensors")
     stored = (tmp_path / "model.safetensors").read_bytes()

@@ -360,9 +360,13 @@ def test_without_an_account_at_azure_the_error_says_what_to_do(azure, azure_iden
         hr.open("az://private/file")
 
 
-def test_one_accounts_signature_does_not_go_to_another(azure, azure_identity, monkeypatch):
+@pytest.mark.parametrize("named", [True, False])
+def test_one_accounts_signature_does_not_go_to_another(azure, azure_identity, monkeypatch, named):
     log_in(azure_identity, azure.token)
     monkeypatch.setenv("AZURE_STORAGE_SAS_TOKEN", azure.sas)
+    if not named:
+        text = f"BlobEndpoint=http://localhost:1;SharedAccessSignature={azure.sas}"
+        monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", text)
     azure.put("private/file", b"bytes")
     assert read_all("az://private@other/file", endpoint=azure.url) == b"bytes"
     assert not any("sig" in request.query for request in azure.requests)

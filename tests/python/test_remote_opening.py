@@ -169,10 +169,38 @@ def test_encoded_bytes_are_never_taken_for_the_data(server):
             read_all(put_encoded(server, body, encoding))
 
 
-@pytest.mark.parametrize("data", [SMALL, SAMPLE], ids=len)
-def test_gzip_that_was_stored_cut_short_is_an_error(server, data):
+def by_arrow(codec):
+    return lambda data: pytest.importorskip("pyarrow").compress(data, codec, asbytes=True)
+
+
+ENCODERS = {
+    "gzip": lambda data: gzip.compress(data[:100], 1) + gzip.compress(data[100:], 1),
+    "x-gzip": lambda data: gzip.compress(data, 1),
+    "deflate": lambda data: zlib.compress(data, 1)[2:-4],
+    "zstd": by_arrow("zstd"),
+    "br": by_arrow("brotli"),
+}
+
+
+@pytest.mark.parametrize("faults", [[], ["ignore_range", "chunked"]])
+@pytest.mark.parametrize("data", [SMALL, bytes(MiB), SAMPLE[:MiB]], ids=["small", "zeros", "large"])
+@pytest.mark.parametrize("encoding", ENCODERS)
+def test_an_encoding_must_come_to_its_end(server, encoding, data, faults):
+    stored = ENCODERS[encoding](data)
+    url = put_encoded(server, stored, encoding)
+    for kind in faults:
+        server.fault(kind, times=None)
+    assert same(read_all(url), data)
+    server.put("encoded", stored[:-1])
     with pytest.raises(OSError, match="cut short"):
-        hr.open(put_encoded(server, gzip.compress(data, 1)[:-1000]))
+        hr.open(url)
+
+
+def test_a_part_that_is_called_the_whole_is_refused(server):
+    server.fault("ignore_range")
+    server.fault("header", name="Content-Range", value=f"bytes 0-7/{MiB}")
+    with pytest.raises(OSError, match="calls it the whole"):
+        hr.open(server.put("object", b"contents"))
 
 
 @pytest.mark.parametrize("encoding", ["identity", "aws-chunked", "UTF-8"])

@@ -1,4 +1,7 @@
-"""Listing, inspecting and removing in a local folder, as in any other store."""
+"""Listing, inspecting and removing in a local folder, and what every store has in common."""
+
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -32,3 +35,23 @@ def test_what_a_store_cannot_do_names_those_that_can():
     assert (page.can_write, page.can_list) == (False, False)
     with pytest.raises(OSError, match=r"only s3://.* can be listed"):
         page.list()
+
+
+@pytest.mark.parametrize("size", ["<Size>9</Size>", "<Size>many</Size>", ""])
+def test_a_listing_never_makes_data_pass_for_nothing(size):
+    key = "odd/" if "9" in size else "file"
+    page = f"<ListBucketResult><Contents><Key>{key}</Key>{size}</Contents></ListBucketResult>"
+
+    class Listing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(f"HTTP/1.0 200 OK\r\n\r\n{page}".encode())
+
+    with HTTPServer(("127.0.0.1", 0), Listing) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        bucket = _core.Location("s3://bucket", endpoint=endpoint, region="any", anonymous=True)
+        if key == "file":
+            with pytest.raises(OSError, match="no size"):
+                bucket.list(recursive=True)
+        else:
+            assert bucket.list(recursive=True) == [("odd/", 9, False)]

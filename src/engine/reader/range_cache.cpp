@@ -49,6 +49,7 @@ std::uint64_t RangeCache::fetch(std::uint64_t start, std::uint64_t offset, std::
 }
 
 Span RangeCache::bytes_from(std::uint64_t offset) {
+  if (damage_) std::rethrow_exception(damage_);
   const auto range = find(offset);
   if (std::optional<Future>& read = range->read) {
     read->wait();  // An interrupted wait leaves the range for the next attempt.
@@ -64,12 +65,19 @@ Span RangeCache::bytes_from(std::uint64_t offset) {
 }
 
 void RangeCache::read_through(const Span& out, std::uint64_t offset, const After& after) const {
+  if (damage_) std::rethrow_exception(damage_);
   require_whole(file_.read(out, offset, after), out.size());
 }
 
 // The transfer owns its memory, and so need not be waited for.
 void RangeCache::drop(Ranges::iterator range) {
-  if (const std::optional<Future>& read = range->read) read->cancel();
+  if (const std::optional<Future>& read = range->read; read && !read->cancel() && read->done()) {
+    try {
+      read->result();
+    } catch (const Error&) {
+      if (base::errno_of(std::current_exception()) == EIO) damage_ = std::current_exception();
+    }
+  }
   held_ -= range->memory.size();
   by_start_.erase(range->start);
   ranges_.erase(range);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <list>
 #include <map>
 #include <optional>
@@ -26,7 +27,7 @@ class RangeCache {
   /// Returns where the new range ends.
   std::uint64_t fetch(std::uint64_t start, std::uint64_t offset, std::uint64_t end);
   /// Waits for the range that holds `offset`, and gives its bytes from there on. If its read has
-  /// failed, throws that and forgets the range.
+  /// failed, throws that and forgets the range. After an EIO of any range, it always throws.
   Span bytes_from(std::uint64_t offset);
   /// Reads past the cache. `out` ends within the file.
   void read_through(const Span& out, std::uint64_t offset, const After& after) const;
@@ -48,6 +49,8 @@ class RangeCache {
   const File file_;
   const FileStamp stamp_;
   const std::uint64_t capacity_;
+  // A checksum fails the read that completes it, but condemns all the others too.
+  std::exception_ptr damage_;
   std::uint64_t held_ = 0;
   Ranges ranges_;  // The least recently used first.
   std::map<std::uint64_t, Ranges::iterator> by_start_;

@@ -46,7 +46,7 @@ std::vector<Entry> list(const Location& folder, bool recursive) {
   std::vector<Entry> entries;
   const auto add = [&](std::string name, std::uint64_t size) {
     // Some tools make a folder by storing an empty object whose key ends with a slash.
-    const bool is_folder = name.ends_with('/');
+    const bool is_folder = name.ends_with('/') && size == 0;
     if (is_folder) name.pop_back();
     if (!is_folder || !recursive) entries.push_back({std::move(name), size, is_folder});
     return true;

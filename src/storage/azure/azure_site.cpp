@@ -84,7 +84,7 @@ void AzureSite::find_account(const std::string& host) {
   if (const std::string name = host.substr(0, host.find('.'));
       !host.empty() && name != account.name) {
     // What the variables say of one account must not reach another.
-    if (!account.name.empty()) account = {};
+    if (!account.name.empty() || !account.endpoint.empty()) account = {};
     account.name = name;
     account.endpoint.clear();
   }

@@ -62,6 +62,8 @@ void list_container(const std::shared_ptr<AzureSite>& site, bool recursive, cons
       if (!key.starts_with(prefix) || key == prefix) continue;
       if (key.ends_with('/') && !folders.insert(key).second) continue;
       const auto size = whole_number(child_of(item, "Properties")["Content-Length"]);
+      if (!size && !key.ends_with('/'))
+        base::fail_io(EIO, "list", site->location, "the store gives a blob no size");
       if (!lister(key.substr(prefix.size()), size.value_or(0))) return;
     }
     const std::string next = page["NextMarker"];

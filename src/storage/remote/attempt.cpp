@@ -50,10 +50,6 @@ Fault fault_for(CURLcode result, int system_error, const std::string& words,
       return fault(EPROTO, base::format("the TLS handshake with {} failed", host), true);
     case CURLE_PARTIAL_FILE:
       return fault(EIO, "the answer was cut short", true);
-    case CURLE_BAD_CONTENT_ENCODING:
-      return fault(
-          EIO, "its Content-Encoding cannot be undone: switch 'decode' off to get the stored bytes",
-          false);
     case CURLE_GOT_NOTHING:
     case CURLE_SEND_ERROR:
     case CURLE_RECV_ERROR:
@@ -78,9 +74,7 @@ Attempt::Attempt(CURLM* multi, std::shared_ptr<Call> served, Message message)
   set(CURLOPT_NOSIGNAL, 1L);
   // HTTP/2 would put every range on one connection, and stores limit the speed of each.
   set(CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));
-  set(CURLOPT_HTTP_CONTENT_DECODING, message_.decodes ? 1L : 0L);
-  // This only turns the decoders on: the request has a header of its own.
-  if (message_.decodes) set(CURLOPT_ACCEPT_ENCODING, "");
+  set(CURLOPT_HTTP_CONTENT_DECODING, 0L);
   set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
   set(CURLOPT_USERAGENT, "headrace/" HEADRACE_VERSION);
   set(CURLOPT_BUFFERSIZE, buffer_bytes);
@@ -243,8 +237,6 @@ bool Attempt::alive(base::Clock::time_point now) {
 void Attempt::note_end(CURLcode result) {
   // A server that refuses a request may well hang up before it has all of it.
   if (result == CURLE_OK || failure || had_enough_ || response.status >= 400) return;
-  // This is how a decoder refuses bytes that follow its stream.
-  if (result == CURLE_WRITE_ERROR && message_.decodes) result = CURLE_BAD_CONTENT_ENCODING;
   long system_error = 0;
   curl().easy_getinfo(handle(), CURLINFO_OS_ERRNO, &system_error);
   // libcurl quotes a proxy's URL, password and all.

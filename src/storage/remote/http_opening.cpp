@@ -1,4 +1,5 @@
 #include "base/failure.hpp"
+#include "storage/remote/decoder.hpp"
 #include "storage/remote/http_object.hpp"
 #include "storage/remote/range_read.hpp"
 
@@ -13,17 +14,6 @@ constexpr std::uint64_t most_held_whole = 4 * largest_held_whole;
 // An answer that nobody wants any more is left to end, as stopping it costs the connection.
 constexpr std::chrono::seconds longest_unwanted(1);
 
-// libcurl takes gzip that was stored cut short for complete. Its last bytes tell its true size.
-constexpr std::uint64_t gzip_trailer_size = 4;
-
-bool agrees_with_trailer(std::uint64_t size, std::string_view trailer) {
-  for (const char byte : trailer) {
-    if (static_cast<unsigned char>(byte) != size % 256) return false;
-    size /= 256;
-  }
-  return true;
-}
-
 /// A body that ends with its connection looks the same if it is cut short.
 bool has_marked_end(const Response& response) {
   return whole_number(response.header("content-length")) ||
@@ -36,7 +26,7 @@ bool has_marked_end(const Response& response) {
 /// read. A presigned link would refuse HEAD, and S3 would not explain a refusal.
 class HttpObject::Opening final : public Exchange {
  public:
-  enum class Ask : std::uint8_t { start, first_byte, trailer, everything };
+  enum class Ask : std::uint8_t { start, first_byte, everything };
 
   /// What the exchanges of one opening share. Only one of them runs at a time.
   struct Caller {
@@ -48,8 +38,6 @@ class HttpObject::Opening final : public Exchange {
     base::Clock::time_point answered = {};
     std::optional<Ask> next = {};
     std::shared_ptr<HeldBytes> held = {};
-    std::uint64_t stored_size = 0;
-    std::string trailer = {};  ///< Empty unless it is known.
 
     void answer(const std::exception_ptr& failure) {
       if (!std::exchange(object, nullptr)) return;
@@ -67,14 +55,21 @@ class HttpObject::Opening final : public Exchange {
   }
 
   Opening(const std::shared_ptr<Caller>& caller, Ask ask)
-      : Exchange(caller->object->site_, "open", std::bind_front(&Caller::has_left, caller),
+      : Exchange(caller->object->site_, "open", stop_for(caller),
                  std::bind_front(&Opening::go_on, caller)),
         caller_(caller),
         ask_(ask) {}
 
  private:
   /// What becomes of an answer's body.
-  enum class Use : std::uint8_t { undecided, none, known_length, trailer, whole };
+  enum class Use : std::uint8_t { undecided, none, known_length, whole };
+
+  static Stop stop_for(const std::shared_ptr<Caller>& caller) {
+    Stop own = std::bind_front(&Caller::has_left, caller);
+    const auto* const given = caller->stop.target<TransferStop>();
+    if (given == nullptr) return own;
+    return TransferStop{given->transfer, std::move(own)};
+  }
 
   static void go_on(const std::shared_ptr<Caller>& caller, const std::exception_ptr& failure) {
     if (const auto held = std::exchange(caller->held, nullptr))
@@ -96,37 +91,27 @@ class HttpObject::Opening final : public Exchange {
     object().held_size_ = 0;
     use_ = Use::undecided;
     received_ = 0;
-    last_bytes_.clear();
+    decoder_.reset();
     caller_->next.reset();
     caller_->held = std::make_shared<HeldBytes>();
     const std::uint64_t wanted = caller_->purpose.first_bytes;
     const bool fits = wants_bytes() && wanted != 0 && ask_ != Ask::first_byte &&
                       held().make_room(wanted, most_held_ahead);
     room_ = fits ? wanted : 0;
-    if (ask_ == Ask::trailer) {
-      return object().request(
-          Bounds{caller_->stored_size - gzip_trailer_size, caller_->stored_size});
-    }
     if (ask_ != Ask::everything) return object().request(Bounds{0, fits ? wanted : 1});
-    Message message = object().request(std::nullopt);
-    message.decodes = decodes();
-    return message;
+    return object().request(std::nullopt);
   }
 
   bool expects(int status) const override { return status == unsatisfiable; }
 
   Flow consume(Response& response, Bytes bytes) override {
     if (use_ == Use::undecided) use_ = examine(response);
-    received_ += bytes.size();
     if (use_ == Use::whole) {
-      if (wants_bytes()) keep_of_whole(bytes);
+      const auto keep = [this](Bytes plain) { keep_of_whole(plain); };
+      decoder_ ? decoder_->add(bytes, keep) : keep(bytes);
       return Flow::go_on;
     }
-    if (use_ == Use::trailer && received_ <= length_) {
-      last_bytes_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-      last_bytes_.erase(0, last_bytes_.size() - std::min(last_bytes_.size(), gzip_trailer_size));
-      return Flow::go_on;
-    }
+    received_ += bytes.size();
     if (use_ == Use::none || received_ > length_) {
       return whole_number(response.header("content-length")) == received_ ? Flow::go_on
                                                                           : Flow::enough;
@@ -140,15 +125,8 @@ class HttpObject::Opening final : public Exchange {
   void conclude(const Response& response) override {
     if (response.status == unsatisfiable) return conclude_refused(response);
     if (use_ == Use::undecided) use_ = examine(response);
-    if (use_ == Use::trailer) {
-      if (received_ == length_) caller_->trailer = last_bytes_;
-      return;
-    }
     if (use_ == Use::whole) {
-      if (!agrees_with_trailer(received_, caller_->trailer)) {
-        throw Fault(EIO,
-                    "its Content-Encoding cannot be undone, as the stored bytes are cut short");
-      }
+      if (decoder_) decoder_->finish();
       accept(response, received_, /*whole=*/true);
       if (wants_bytes()) hand_over(received_);
     }
@@ -157,7 +135,6 @@ class HttpObject::Opening final : public Exchange {
 
   /// It is empty, unless the server refuses ranges that reach beyond the end.
   void conclude_refused(const Response& response) {
-    if (ask_ == Ask::trailer) throw changed();
     const auto range = ContentRange::parse(response.header("content-range"));
     if (range ? range->total == 0 : response.body.find("InvalidRange") != std::string::npos) return;
     if (room_ > 1) {
@@ -179,16 +156,13 @@ class HttpObject::Opening final : public Exchange {
       if (!object().accepts_gzip_.exchange(true)) return ask_again(ask_);
       throw Fault(EIO, "the server undoes its Content-Encoding");
     }
-    const bool to_decode = decodes() && !encoding_of(response).empty();
-    if (ask_ == Ask::trailer || (to_decode && ask_ != Ask::everything)) {
-      return examine_encoded(response);
-    }
-    if (response.status == partial_content) {
+    if (decodes() && !encoding_of(response).empty()) return examine_encoded(response);
+    if (is_part(response)) {
       if (ask_ != Ask::everything) return examine_part(response);
       throw Fault(EIO, "the server answered with a part, when asked for the whole object");
     }
     const auto length = whole_number(response.header("content-length"));
-    if (length && !to_decode) {
+    if (length) {
       if (ask_ != Ask::everything) object().serves_ranges_ = *length <= std::max(room_, 1UL);
       accept(response, *length, /*whole=*/true);
       return hand_over_if_fits(*length);
@@ -197,23 +171,23 @@ class HttpObject::Opening final : public Exchange {
     throw Fault(EIO, "the server does not tell its size: give it as the option 'size'");
   }
 
-  /// Only a request for all of it can be decoded.
+  /// Some servers send a range under the status of the whole.
+  static bool is_part(const Response& response) {
+    if (response.status == partial_content) return true;
+    const auto range = ContentRange::parse(response.header("content-range"));
+    if (!range || (range->start == 0 && range->end == range->total)) return false;
+    throw Fault(EIO, "the server sends a part of the object, and calls it the whole (HTTP 200)");
+  }
+
+  /// Only all of it can be decoded.
   Use examine_encoded(const Response& response) {
-    caller_->next = Ask::everything;
-    const auto length = whole_number(response.header("content-length"));
-    const auto range = response.status == partial_content
-                           ? ContentRange::parse(response.header("content-range"))
-                           : ContentRange{0, length.value_or(0), length};
-    if (encoding_of(response) != "gzip" || !range || range->total.value_or(0) < gzip_trailer_size) {
-      return Use::none;
+    const auto range = ContentRange::parse(response.header("content-range"));
+    if (!is_part(response) || (range && range->start == 0 && range->end == range->total)) {
+      decoder_ = Decoder::of(encoding_of(response));
+      return Use::whole;
     }
-    length_ = range->end - range->start;
-    if (range->end == range->total && length_ <= std::max(room_, gzip_trailer_size)) {
-      return Use::trailer;
-    }
-    caller_->stored_size = range->total.value_or(0);
-    const bool can_ask = response.status == partial_content && ask_ != Ask::trailer;
-    return can_ask ? ask_again(Ask::trailer) : Use::none;
+    if (ask_ != Ask::everything) return ask_again(Ask::everything);
+    throw Fault(EIO, "the server answered with a part, when asked for the whole object");
   }
 
   Use examine_part(const Response& response) {
@@ -253,6 +227,8 @@ class HttpObject::Opening final : public Exchange {
   }
 
   void keep_of_whole(Bytes bytes) {
+    received_ += bytes.size();
+    if (!wants_bytes()) return;
     if (received_ > largest_held_whole) {
       throw Fault(EFBIG, base::format("it comes chunked or with a Content-Encoding, and so only "
                                       "whole, which is limited to {} MiB: give its 'size', or "
@@ -273,7 +249,7 @@ class HttpObject::Opening final : public Exchange {
   std::uint64_t room_ = 0;
   Use use_ = Use::undecided;
   std::uint64_t length_ = 0;  // Of a body that is kept.
-  std::string last_bytes_;
+  std::unique_ptr<Decoder> decoder_;
   std::uint64_t received_ = 0;
 };
 

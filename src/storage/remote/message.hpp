@@ -35,8 +35,6 @@ struct Message {
   /// that the first, whose answer was lost, has succeeded.
   bool repeatable = true;
   std::string_view accepted_encoding = "identity";
-  /// Whether the answer's Content-Encoding is undone.
-  bool decodes = false;
 };
 
 struct Response {

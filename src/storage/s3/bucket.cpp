@@ -47,7 +47,10 @@ void list_bucket(const std::shared_ptr<Site>& site, const std::function<Url()>& 
         key = decoded(key);
       }
       if (!key.starts_with(prefix) || key == prefix) continue;
-      if (!lister(key.substr(prefix.size()), whole_number(item["Size"]).value_or(0))) return;
+      const auto size = whole_number(item["Size"]);
+      if (!size && !key.ends_with('/'))
+        base::fail_io(EIO, "list", site->location, "the store gives an object no size");
+      if (!lister(key.substr(prefix.size()), size.value_or(0))) return;
     }
     if (page["IsTruncated"] != "true") return;
     const std::string next = page["NextContinuationToken"];
