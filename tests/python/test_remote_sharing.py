@@ -91,14 +91,16 @@ def test_idle_connections_under_another_name_give_up_their_slot(serve, the_rest)
 @pytest.mark.parametrize("where", ["same", "other"])
 def test_a_small_read_does_not_wait_for_a_download(serve, where, connections):
     server, out = serve(), bytearray(SIZE)
-    with hr.config.set(connections=connections, **MANY):
-        with hr.open(f"{server.url}/held", size=SIZE) as file:
-            download = file.read_async(out)
+    url = f"{server.url}/held"
+    with hr.config.set(connections=connections, **MANY), hr.open(url, size=SIZE) as file:
+        download = file.read_async(out)
+        try:
             assert eventually(lambda: server.holding >= (connections or 32))
             read_small((server if where == "same" else serve()).url)
             assert not download.done()
+        finally:
             server.release()
-            assert download.result() == SIZE
+        assert download.result() == SIZE
     assert same(out, LARGE)
 
 

@@ -1,4 +1,4 @@
-"""An HTTP server that takes only so many connections, and holds up the bodies that it is told to."""
+"""An HTTP server that takes only so many connections, and can hold bodies up."""
 
 import contextlib
 import re
