@@ -79,8 +79,9 @@ struct RemoteOptions {
   /// For a server whose nodes give one object different ETags.
   bool ignore_etag = false;
 
-  /// For each request, counting the first. From 1 to 100.
-  unsigned attempts = 5;
+  /// For each request, counting the first. From 1 to 100. If not given it is 5, and a request also
+  /// goes on through a minute of 429 or 503.
+  std::optional<unsigned> attempts = {};
   /// The statuses that are worth another attempt: 408, 429, 500, 502, 503 and 504 if not given.
   std::optional<std::vector<int>> retry_statuses = {};
   Seconds connect_timeout{10};

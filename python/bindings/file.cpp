@@ -196,10 +196,16 @@ void bind_file(nb::module_& module) {
       "- attempts, retry_statuses: how often a request is tried, and after which statuses.\n"
       "- connect_timeout, stall_timeout: seconds to connect, and without a byte moving.\n"
       "- ca_bundle: the file of certificates to trust.\n"
-      "- endpoint, region, addressing (\"auto\", \"path\", \"virtual_host\"): where S3 is.\n"
-      "- credentials: `Credentials`, or a function that returns fresh ones. By default they come\n"
-      "  from the AWS variables, or else from botocore if it is installed.\n"
-      "- profile: the AWS profile that botocore uses. anonymous: True signs nothing.\n"
+      "- version_id: one version of the object. decode: False keeps a Content-Encoding.\n"
+      "- verify: True checks a whole object against the store's checksum over TLS too.\n"
+      "- forbidden_is_missing, ignore_etag: for servers that answer 403 for what they lack, or\n"
+      "  whose nodes give one object different ETags.\n"
+      "- endpoint: where the store is. For S3 also region, fips, dual_stack, and addressing\n"
+      "  (\"auto\", \"path\", \"virtual_host\").\n"
+      "- credentials: `Credentials`, or a function that returns fresh ones. token: a bearer "
+      "token.\n"
+      "  By default they come from the store's variables, or else from its vendor's library.\n"
+      "- profile: the AWS profile that botocore uses. anonymous: True sends no credentials.\n"
       "- user, delegation_token: who reads from WebHDFS.");
 }
 

@@ -168,7 +168,7 @@ nb::dict public_keywords(const Location& location) {
   const nb::dict keywords;
   if (route) keywords["route"] = to_str(to_string(*route));
   if (remote.size) keywords["size"] = *remote.size;
-  if (remote.attempts != usual.attempts) keywords["attempts"] = remote.attempts;
+  if (remote.attempts) keywords["attempts"] = *remote.attempts;
   if (remote.retry_statuses) {
     nb::list statuses;
     for (const int status : *remote.retry_statuses) statuses.append(status);

@@ -702,10 +702,15 @@ def open(
     - attempts, retry_statuses: how often a request is tried, and after which statuses.
     - connect_timeout, stall_timeout: seconds to connect, and without a byte moving.
     - ca_bundle: the file of certificates to trust.
-    - endpoint, region, addressing ("auto", "path", "virtual_host"): where S3 is.
-    - credentials: `Credentials`, or a function that returns fresh ones. By default they come
-      from the AWS variables, or else from botocore if it is installed.
-    - profile: the AWS profile that botocore uses. anonymous: True signs nothing.
+    - version_id: one version of the object. decode: False keeps a Content-Encoding.
+    - verify: True checks a whole object against the store's checksum over TLS too.
+    - forbidden_is_missing, ignore_etag: for servers that answer 403 for what they lack, or
+      whose nodes give one object different ETags.
+    - endpoint: where the store is. For S3 also region, fips, dual_stack, and addressing
+      ("auto", "path", "virtual_host").
+    - credentials: `Credentials`, or a function that returns fresh ones. token: a bearer token.
+      By default they come from the store's variables, or else from its vendor's library.
+    - profile: the AWS profile that botocore uses. anonymous: True sends no credentials.
     - user, delegation_token: who reads from WebHDFS.
     """
 

@@ -209,3 +209,21 @@ def test_a_cookie_goes_nowhere_that_it_may_not_and_into_no_message(serve, attrib
         hr.open(f"{server.url}/file")
     assert "secret" not in str(raised.value)
     assert set(cookies_seen(server)) == {None}
+
+
+def test_an_object_whose_requests_are_dropped_holds_up_no_other(server):
+    server.fault("stall", target="slow")
+    server.fault("hang_up", target="dropped", times=None)
+    slow = hr.Batch().read(server.put("slow", bytes(KiB)), bytearray(KiB), size=KiB).submit()
+    assert eventually(server.requests)
+    dropped = hr.Batch().read(server.put("dropped", b"x"), bytearray(1), size=1).submit()
+    # By its third try, the next is seconds away.
+    assert eventually(lambda: len(server.requests()) > 3)
+    time.sleep(0.05)
+    before = len(server.requests())
+    assert read_all(server.put("healthy", b"contents")) == b"contents"
+    # It has not had to wait until the other was given its next try.
+    assert [request.target for request in server.requests()[before:]] == ["/healthy"]
+    dropped.cancel()
+    server.release()
+    assert slow.result() == KiB

@@ -77,6 +77,9 @@ class Call {
   virtual void give_way() noexcept = 0;
   /// After the last `end`, when the transport has let go of all memory.
   virtual void report() noexcept = 0;
+
+  /// The dispatcher's own note that a request of it has been dropped or throttled.
+  bool was_turned_away = false;
 };
 
 }  // namespace headrace::storage::remote

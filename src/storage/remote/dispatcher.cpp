@@ -98,8 +98,15 @@ bool Dispatcher::may_start(Origin& origin) {
   const Window& window = origin.window();
   const bool full = origin.flying() >= window.size();
   if (!full && flying_ < limits_.ceiling) return true;
+  // A server that drops one request looks like one that has no room, and may have brought the
+  // window down to where nothing can be recalled. So each newcomer may see for itself, once.
+  const Party& party = *origin.next();
+  if (full && window.wary() && origin.flying() < Window::narrowest_trusted && party.flying == 0 &&
+      !party.waiting.front()->was_turned_away) {
+    return true;
+  }
   if (full && (window.wary() || origin.overdrawn() >= most_overdrawn)) return false;
-  const std::size_t share = origin.next()->flying;
+  const std::size_t share = party.flying;
   if (share >= small_share) return false;
   const Flight* largest = largest_holder(full ? &origin : nullptr, /*resumable=*/false);
   return largest != nullptr && largest->party->flying >= share + 2;
@@ -136,6 +143,7 @@ bool Dispatcher::land(Flight& flight, const Progress& progress, Ending ending,
   Origin& origin = *flight.origin;
   if (!store.empty()) origin_of_store_[std::move(store)] = &origin;
   origin.note(flight, progress, now, limits_.ceiling);
+  if (ending == Ending::broken || ending == Ending::throttled) flight.call->was_turned_away = true;
   const bool crowded_out = origin.land(flight, ending, now, limits_.ceiling);
   --flying_;
   reorder(origin);

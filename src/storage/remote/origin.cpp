@@ -33,7 +33,10 @@ void Origin::queue(std::shared_ptr<Call> call, bool again, Time now,
 /// May destroy the party.
 void Origin::reorder(Party& party) {
   if (!party.waiting.empty() && !party.held_until) {
-    return turns_.enter(party, party.key == nullptr ? 0 : party.flying + 1);
+    // It may be what has narrowed the window, and must not keep newcomers from trying.
+    const bool is_suspect =
+        window_.size() < Window::narrowest_trusted && party.waiting.front()->was_turned_away;
+    return turns_.enter(party, party.key == nullptr ? 0 : party.flying + (is_suspect ? 2 : 1));
   }
   turns_.leave(party);
   if (party.waiting.empty() && party.flying == 0) parties_.erase(party.key);

@@ -74,8 +74,7 @@ std::optional<Seconds> wait_asked_by(const Response& response,
 }
 
 Retries::Retries(const RemoteOptions& options)
-    : attempts_(std::optional<unsigned>(options.attempts).value_or(usual_attempts)),
-      patient_(options.attempts == RemoteOptions().attempts) {}
+    : attempts_(options.attempts.value_or(usual_attempts)), patient_(!options.attempts) {}
 
 bool Retries::note(Failure failure, base::Clock::time_point now) {
   ++failures_;

@@ -97,7 +97,7 @@ Site::Site(const std::string& url, RemoteOptions given)
 }
 
 void Site::check_options() const {
-  if (options.attempts < 1 || options.attempts > most_attempts) {
+  if (options.attempts == 0U || options.attempts > most_attempts) {
     refuse(base::format("attempts must be from 1 to {}", most_attempts));
   }
   if (channel.connect_timeout.count() == 0) refuse("connect_timeout must be positive");

@@ -32,6 +32,8 @@ class Window {
 
   /// Few enough for a link of 1 MB/s.
   static constexpr std::size_t first_size = 32;
+  /// Hardly any server allows fewer connections.
+  static constexpr std::size_t narrowest_trusted = 4;
 
   std::size_t size() const noexcept { return size_; }
   bool wary() const noexcept { return limit_ != 0; }
