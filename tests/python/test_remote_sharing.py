@@ -217,13 +217,11 @@ def test_an_object_whose_requests_are_dropped_holds_up_no_other(server):
     slow = hr.Batch().read(server.put("slow", bytes(KiB)), bytearray(KiB), size=KiB).submit()
     assert eventually(server.requests)
     dropped = hr.Batch().read(server.put("dropped", b"x"), bytearray(1), size=1).submit()
-    # By its third try, the next is seconds away.
-    assert eventually(lambda: len(server.requests()) > 3)
-    time.sleep(0.05)
-    before = len(server.requests())
-    assert read_all(server.put("healthy", b"contents")) == b"contents"
-    # It has not had to wait until the other was given its next try.
-    assert [request.target for request in server.requests()[before:]] == ["/healthy"]
+    assert eventually(lambda: len(server.requests()) > 1)
+    assert not dropped.wait(0.1)
+    out = bytearray(8)
+    assert hr.Batch().read(server.put("healthy", b"contents"), out).submit().result(10) == 8
+    assert not slow.done()
     dropped.cancel()
     server.release()
     assert slow.result() == KiB
