@@ -13,7 +13,8 @@ from samples import SAMPLE
 @pytest.fixture
 def stalled(server):
     """A file whose reads get no answer until the server is released."""
-    with hr.open(server.put("sample", SAMPLE), stall_timeout=30, attempts=1) as file:
+    url = server.put("sample", SAMPLE)
+    with hr.open(url, size=len(SAMPLE), stall_timeout=30, attempts=1) as file:
         server.fault("hold", times=None)
         yield file
         file.discard()

@@ -13,8 +13,8 @@ from samples import SAMPLE, MiB, eventually
 
 def test_an_exception_cancels_the_files_reads(server):
     url, out = server.put("sample", SAMPLE), bytearray(100)
-    with hr.open(url, stall_timeout=20, attempts=1) as other:
-        file = hr.open(url, stall_timeout=20, attempts=1)
+    with hr.open(url, size=len(SAMPLE), stall_timeout=20, attempts=1) as other:
+        file = hr.open(url, size=len(SAMPLE), stall_timeout=20, attempts=1)
         asked = len(server.requests())
         server.fault("hold", times=None)
         futures = file.read_async(out), hr.Batch().read(file, bytearray(9)).submit()
@@ -31,7 +31,7 @@ def test_an_exception_cancels_the_files_reads(server):
 
 def test_an_exception_cancels_the_kvikio_layers_reads(server):
     with kvikio.defaults.set({"http_timeout": 20, "http_max_attempts": 1}):
-        file = kvikio.RemoteFile.open_http(server.put("sample", SAMPLE))
+        file = kvikio.RemoteFile.open_http(server.put("sample", SAMPLE), nbytes=len(SAMPLE))
         server.fault("hold", times=None)
         future = file.pread(bytearray(100))
         with pytest.raises(KeyError), file:

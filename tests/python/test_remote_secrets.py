@@ -108,7 +108,7 @@ def test_no_secret_is_shown(server, log, secret_in, fault):
         "s3": ("s3://bucket/sample", {"credentials": KEYS, "endpoint": server.url}),
         "webhdfs": (f"{server.hdfs_url}/bucket/sample", {"delegation_token": SECRET}),
     }[secret_in]
-    file = hr.open(url, attempts=1 + (fault.get("status") == 503), **options)
+    file = hr.open(url, size=1000, attempts=1 + (fault.get("status") == 503), **options)
     server.fault(**fault, times=None)
     batch = hr.Batch().read(file, bytearray(1), 500)
     future = batch.submit()
