@@ -196,7 +196,7 @@ def test_an_empty_location_is_not_the_working_directory():
 @pytest.mark.parametrize(
     ("arguments", "options", "error", "cause"),
     [
-        (["gs://bucket/field"], {}, ValueError, "gs://bucket/field.*scheme is unknown"),
+        (["ftp://bucket/field"], {}, ValueError, "ftp://bucket/field.*scheme is unknown"),
         (["http://"], {}, ValueError, "host"),
         ([None], {}, TypeError, "a folder or a URL"),
         (["field", "w"], {}, TypeError, "read_only"),

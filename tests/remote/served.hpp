@@ -5,10 +5,10 @@
 
 namespace headrace::test {
 
-/// A case whose folder is behind the faulty server, which has no faults and no record yet.
+/// A case whose folder is behind a faulty server of its own, as the library remembers what an
+/// origin can take.
 class Served : public testing::Test {
  public:
-  Served() { server.call("reset"); }
   ~Served() override { server.call("reset"); }
 
  protected:
@@ -22,7 +22,7 @@ class Served : public testing::Test {
   std::size_t requests() const { return server.requests().size(); }
 
   const Folder folder;
-  const Server& server = Server::of("faulty");
+  const Server& server = Server::fresh("faulty");
   RemoteOptions options = server.options();
 };
 

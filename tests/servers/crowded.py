@@ -9,6 +9,7 @@ import time
 from http.server import BaseHTTPRequestHandler
 
 from .faulty import poll
+from .ports import fresh_listener
 
 
 class CrowdedServer:
@@ -23,7 +24,7 @@ class CrowdedServer:
         self.requests, self.turned_away, self.holding, self.most_open = [], 0, 0, 0
         self._slots, self._queues = threading.Semaphore(slots), the_rest == "queued"
         self._lock, self._released, self._open = threading.Lock(), threading.Event(), set()
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self._listener = fresh_listener()
         self.port = self._listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         threading.Thread(target=self._accept, daemon=True).start()

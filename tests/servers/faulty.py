@@ -9,6 +9,7 @@ from urllib.parse import quote
 from .answers import Store
 from .exchange import Exchange
 from .faults import Fault
+from .ports import fresh_listener
 
 
 def poll(sock, event, milliseconds):
@@ -33,7 +34,7 @@ class FaultyServer:
         self._accepted = self._waiting = 0
         self._listeners = {}
         for origin in ("main", "other"):
-            self._listeners[origin] = socket.create_server(("127.0.0.1", 0), backlog=1024)
+            self._listeners[origin] = fresh_listener()
             self._listeners[origin].setblocking(False)
         self.reset()
         self.port, self.other_port = (each.getsockname()[1] for each in self._listeners.values())

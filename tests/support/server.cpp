@@ -51,12 +51,22 @@ Server& Server::of(const std::string& kind) {
   return running().at(kind);
 }
 
+Server& Server::fresh(const std::string& kind) {
+  // The new one starts first, and so gets other ports.
+  const auto old = running().extract(kind);
+  Server& server = of(kind);
+  if (old) old.mapped().stop();
+  return server;
+}
+
 void Server::stop_all() {
-  for (const auto& [kind, server] : std::exchange(running(), {})) {
-    shutdown(server.socket_, SHUT_WR);
-    waitpid(server.process_, nullptr, 0);
-    close(server.socket_);
-  }
+  for (const auto& [kind, server] : std::exchange(running(), {})) server.stop();
+}
+
+void Server::stop() const {
+  shutdown(socket_, SHUT_WR);
+  waitpid(process_, nullptr, 0);
+  close(socket_);
 }
 
 Server::Server(const std::string& kind) {

@@ -29,6 +29,8 @@ class Server {
  public:
   /// "faulty", "nginx" or "s3". Throws if it cannot start, unless there is a reason to skip.
   static Server& of(const std::string& kind);
+  /// The same, but never one that has served before.
+  static Server& fresh(const std::string& kind);
   static void stop_all();
 
   /// Why it is not running; empty if it is.
@@ -46,6 +48,7 @@ class Server {
 
  private:
   explicit Server(const std::string& kind);
+  void stop() const;
   std::string read_line() const;
 
   pid_t process_ = 0;
