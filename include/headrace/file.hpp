@@ -34,12 +34,12 @@ struct FileStamp {
 /// write. All others run side by side.
 class HEADRACE_API File {
  public:
-  /// Opens a path, or a URL: http://, https://, s3://bucket/key, webhdfs:// or swebhdfs://. Throws
+  /// Opens a path, or a URL: http(s)://, s3://, gs://, az://, hf:// or (s)webhdfs://. Throws
   /// IoError if it cannot be opened, is not a regular file, or cannot take the route. A file that
   /// exists is then unchanged.
   ///
-  /// Any URL can be read, and S3 written with "w" or "x". Each write, or each batch of them, must
-  /// then begin where the last ended and leave no hole; others throw UnsupportedOperation.
+  /// Any URL can be read, and buckets written with "w" or "x". Each write, or each batch of them,
+  /// must then begin where the last ended and leave no hole; others throw UnsupportedOperation.
   static File open(const std::string& location, const OpenOptions& options = {});
 
   /// As given to `open`, with `~`, `file:` and `s3a:` resolved, and less the user, password and

@@ -177,10 +177,9 @@ void bind_file(nb::module_& module) {
   module.def(
       "open", open_file, "location"_a, "mode"_a = "r", nb::kw_only(), "route"_a = nb::none(),
       "atomic"_a = false, "options"_a,
-      "Open a path, or an http(s)://, s3:// or (s)webhdfs:// URL.\n\n"
-      "`mode` is \"r\", \"r+\", \"w\", \"w+\" or \"x\". Of URLs, only s3:// can be written: with "
-      "\"w\"\n"
-      "or \"x\", in ascending order, and always atomically.\n\n"
+      "Open a path, or an http(s)://, s3://, gs://, az://, hf:// or (s)webhdfs:// URL.\n\n"
+      "`mode` is \"r\", \"r+\", \"w\", \"w+\" or \"x\". Of URLs, only buckets can be written:\n"
+      "with \"w\" or \"x\", in ascending order, and always atomically.\n\n"
       "`route` defaults to the `route` setting. A named one is a promise: every byte goes that\n"
       "way, or the call raises.\n\n"
       "- \"auto\": the fastest that works. A transfer's report says which, and why.\n"

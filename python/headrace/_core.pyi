@@ -678,10 +678,10 @@ def open(
     **options,
 ) -> File:
     """
-    Open a path, or an http(s)://, s3:// or (s)webhdfs:// URL.
+    Open a path, or an http(s)://, s3://, gs://, az://, hf:// or (s)webhdfs:// URL.
 
-    `mode` is "r", "r+", "w", "w+" or "x". Of URLs, only s3:// can be written: with "w"
-    or "x", in ascending order, and always atomically.
+    `mode` is "r", "r+", "w", "w+" or "x". Of URLs, only buckets can be written:
+    with "w" or "x", in ascending order, and always atomically.
 
     `route` defaults to the `route` setting. A named one is a promise: every byte goes that
     way, or the call raises.
