@@ -12,7 +12,7 @@ target_include_directories(headrace_objects SYSTEM PUBLIC
   "${HEADRACE_CURL_INCLUDE_DIR}" "${HEADRACE_OPENSSL_INCLUDE_DIR}")
 headrace_precompile(headrace_objects <cuda.h> <cudaTypedefs.h> <fmt/core.h>)
 headrace_compile_by_folder(headrace_objects)
-headrace_embed_text(headrace_objects cuda/kernels/move_segments.ptx move_segments_ptx)
+headrace_embed_text(headrace_objects cuda/kernels/kernels.ptx kernels_ptx)
 
 add_library(headrace SHARED $<TARGET_OBJECTS:headrace_objects>)
 add_library(headrace::headrace ALIAS headrace)

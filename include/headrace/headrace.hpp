@@ -28,6 +28,7 @@
 #include "headrace/open_options.hpp"
 #include "headrace/page_cache.hpp"
 #include "headrace/place.hpp"
+#include "headrace/placement.hpp"
 #include "headrace/record_batch.hpp"
 #include "headrace/registered_pool.hpp"
 #include "headrace/registration.hpp"

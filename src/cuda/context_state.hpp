@@ -29,6 +29,12 @@ struct CopyStream {
 /// the driver puts a stream there once the others are busy.
 inline constexpr std::size_t copy_stream_count = 2;
 
+/// All null if they could not be loaded.
+struct Kernels {
+  CUfunction move_segments = nullptr;
+  CUfunction move_boxes = nullptr;
+};
+
 }  // namespace cuda
 
 /// What Headrace keeps for a context. It is never destroyed: the context may end at any time, and
@@ -52,8 +58,8 @@ class detail::ContextState {
   std::atomic<bool> has_copy_streams = false;
   std::array<cuda::CopyStream, cuda::copy_stream_count> copy_streams;
 
-  std::once_flag kernel_loaded;
-  CUfunction kernel = nullptr;
+  std::once_flag kernels_loaded;
+  cuda::Kernels kernels;
 };
 
 namespace cuda {

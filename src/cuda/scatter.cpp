@@ -11,23 +11,25 @@ namespace headrace::cuda {
 namespace {
 
 constexpr const char* ptx =
-#include "move_segments_ptx.inc"
+#include "kernels_ptx.inc"
     ;
 
 constexpr unsigned threads_per_segment = 256;
 
-CUfunction load(Context context) {
+Kernels load(Context context) {
   try {
     const Current current(context);
     CUmodule module = nullptr;
-    CUfunction function = nullptr;
+    Kernels kernels;
     check(current->ModuleLoadData(&module, ptx), "load the scatter kernel");
-    check(current->ModuleGetFunction(&function, module, "headrace_move_segments"),
+    check(current->ModuleGetFunction(&kernels.move_segments, module, "headrace_move_segments"),
           "find the scatter kernel");
-    return function;
+    check(current->ModuleGetFunction(&kernels.move_boxes, module, "headrace_move_boxes"),
+          "find the kernel that converts arrays");
+    return kernels;
   } catch (const Error& error) {
     base::log(LogLevel::warning, "{}; small pieces will be copied one by one", error.what());
-    return nullptr;
+    return {};
   }
 }
 
@@ -35,18 +37,18 @@ CUfunction load(Context context) {
 
 bool has_scatter_kernel(Context context) {
   auto& state = detail::ContextState::of(context);
-  std::call_once(state.kernel_loaded, [&] { state.kernel = load(context); });
-  return state.kernel != nullptr;
+  std::call_once(state.kernels_loaded, [&] { state.kernels = load(context); });
+  return state.kernels.move_segments != nullptr;
 }
 
 void launch_scatter(Context context, CUstream stream, CUdeviceptr table, std::size_t count,
                     CUdeviceptr slot, bool gather) {
   unsigned direction = gather ? 1 : 0;
   std::array<void*, 3> arguments = {&table, &slot, &direction};
-  check(
-      driver().LaunchKernel(detail::ContextState::of(context).kernel, static_cast<unsigned>(count),
-                            1, 1, threads_per_segment, 1, 1, 0, stream, arguments.data(), nullptr),
-      "launch the scatter kernel");
+  check(driver().LaunchKernel(detail::ContextState::of(context).kernels.move_segments,
+                              static_cast<unsigned>(count), 1, 1, threads_per_segment, 1, 1, 0,
+                              stream, arguments.data(), nullptr),
+        "launch the scatter kernel");
   ++base::counters().kernel_launches;
 }
 

@@ -7,8 +7,9 @@
 
 namespace headrace::cuda {
 
-/// Loads the kernel once, and says whether the context has it. Loading waits for every running
-/// kernel, so it is done at a context's first use and not when some later transfer needs it.
+/// Loads this kernel and that for boxes once, and says whether the context has them. Loading waits
+/// for every running kernel, so it is done at a context's first use and not when some later
+/// transfer needs it.
 bool has_scatter_kernel(Context context);
 
 /// Queues the kernel over `count` segments, from the slot to the device or, with `gather`, back.

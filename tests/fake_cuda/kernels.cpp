@@ -2,6 +2,7 @@
 
 #include "kernels.hpp"
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstring>
@@ -9,12 +10,14 @@
 #include <utility>
 
 #include "cuda/kernels/move_segments.hpp"
+#include "cuda/kernels/move_tile.hpp"
 #include "stream.hpp"
 
 namespace fake_cuda {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using headrace::cuda::Box;
 using headrace::cuda::Segment;
 
 void move_segments(const Launch& launch, std::uintptr_t table, std::uintptr_t slot,
@@ -35,6 +38,62 @@ void move_segments(const Launch& launch, std::uintptr_t table, std::uintptr_t sl
                                  reinterpret_cast<const unsigned char*>(from.bytes), segment.size,
                                  thread, launch.threads);
     }
+  }
+}
+
+/// The bytes from a box's lowest element to its highest, counted from its first.
+struct Bounds {
+  std::int64_t low = 0;
+  std::int64_t high = 0;
+
+  void extend(std::int64_t reach) { (reach < 0 ? low : high) += reach; }
+};
+
+/// Runs one block, with its threads one after the other between the barriers.
+void move_tile(const Box& box, unsigned index, unsigned char* slot, bool gather, unsigned threads) {
+  using namespace headrace::cuda;
+  Tile tile;
+  shape_tile(box, tile);
+  place_tile(box, index, slot, gather, tile);
+  alignas(word_bytes) std::array<unsigned char, shared_bytes> shared;
+  shared.fill(0xEE);
+  for (unsigned thread = 0; thread < threads; ++thread) {
+    gather ? move_elements<true>(box, tile, shared.data(), thread, threads)
+           : move_rows<false>(box, tile, slot, shared.data(), thread, threads);
+  }
+  for (unsigned thread = 0; thread < threads; ++thread) {
+    gather ? move_rows<true>(box, tile, slot, shared.data(), thread, threads)
+           : move_elements<false>(box, tile, shared.data(), thread, threads);
+  }
+}
+
+void move_boxes(const Launch& launch, std::uintptr_t table, unsigned count, std::uintptr_t slot,
+                unsigned gather) {
+  require(table % alignof(Box) == 0, CUDA_ERROR_MISALIGNED_ADDRESS);
+  const Region entries = launch.reach(table, count * sizeof(Box), Access::read);
+  const auto* const boxes = reinterpret_cast<const Box*>(entries.bytes);
+  for (unsigned block = 0; block < launch.blocks; ++block) {
+    const auto number = headrace::cuda::tile_of_block(boxes, count, block);
+    Box box = boxes[number.box];
+    Bounds in_memory = {.high = size_in_memory(box.conversion)};
+    Bounds in_slot = {.high = box.conversion.size};
+    for (unsigned i = 0; i < box.rank; ++i) {
+      const std::int64_t last = box.axes[i].length - 1;
+      in_memory.extend(last * box.axes[i].stride);
+      in_slot.extend(last * box.axes[i].slot_stride);
+    }
+    const auto below = static_cast<std::uintptr_t>(-in_memory.low);
+    const Region memory =
+        launch.reach(box.address - below, static_cast<std::size_t>(in_memory.high - in_memory.low),
+                     gather ? Access::read : Access::write);
+    const Region staged = launch.reach(slot + box.at, static_cast<std::size_t>(in_slot.high),
+                                       gather ? Access::write : Access::read);
+    box.address = reinterpret_cast<std::uintptr_t>(memory.bytes) + below;
+    box.at = 0;
+
+    const Unlocked unlocked(launch.lock);
+    move_tile(box, number.tile, reinterpret_cast<unsigned char*>(staged.bytes), gather != 0,
+              launch.threads);
   }
 }
 
@@ -86,6 +145,7 @@ KernelBody kernel(void** arguments) {
 
 Kernel find_kernel(std::string_view name) {
   if (name == "headrace_move_segments") return kernel<move_segments>;
+  if (name == "headrace_move_boxes") return kernel<move_boxes>;
   if (name == "headrace_test_slow_fill") return kernel<slow_fill>;
   if (name == "headrace_test_block") return kernel<block>;
   return nullptr;

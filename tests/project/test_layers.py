@@ -23,7 +23,7 @@ LAYERS = {
     "memory": "span dtype place allocator buffer registered_pool ipc",
     "storage": "remote_options open_options page_cache diagnosis",
     "engine": "report future file location batch copy stream_future registration remote"
-    " revision file_reader buffer_reader buffer_writer",
+    " revision file_reader buffer_reader buffer_writer placement",
     "formats": "slice safetensors npy arrow_abi record_batch arrow_ipc",
 }
 LAYER_OF_HEADER = {

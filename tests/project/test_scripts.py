@@ -67,7 +67,7 @@ def test_the_ptx_check_ignores_comments_but_not_code(root, tmp_path):
     shutil.copy(root / "dev", tmp_path)
     for folder in ("scripts", "src/cuda/kernels", "tests/support/kernels"):
         shutil.copytree(root / folder, tmp_path / folder)
-    ptx = tmp_path / "src" / "cuda" / "kernels" / "move_segments.ptx"
+    ptx = tmp_path / "src" / "cuda" / "kernels" / "kernels.ptx"
 
     def dev(*arguments):
         return run("bash", tmp_path / "dev", *arguments).returncode

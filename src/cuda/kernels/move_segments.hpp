@@ -1,25 +1,15 @@
 #pragma once
 
-// The body of the scatter and gather kernel, which also compiles for the host. It includes no
-// standard header, so that making the PTX needs nothing but the compiler.
-
-#ifdef __CUDA__
-#define HEADRACE_KERNEL_CODE __attribute__((device)) inline
-#else
-#define HEADRACE_KERNEL_CODE inline
-#endif
+#include "portable.hpp"
 
 namespace headrace::cuda {
 
 /// `size` bytes that lie at `address` on the device, and at offset `at` in a staging slot.
 struct Segment {
-  __UINT64_TYPE__ address;
-  __UINT32_TYPE__ at;
-  __UINT32_TYPE__ size;
+  U64 address;
+  U32 at;
+  U32 size;
 };
-
-using Word16 __attribute__((vector_size(16), may_alias)) = unsigned;
-using Word4 __attribute__((may_alias)) = unsigned;
 
 /// One thread's share of a copy between addresses that are equally far from a `Word` boundary.
 template <unsigned Width>
