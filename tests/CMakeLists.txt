@@ -44,8 +44,8 @@ endfunction()
 
 set(test_environment AWS_EC2_METADATA_DISABLED=true)
 headrace_add_tests(headrace_tests 4
-  base/*_test.cpp cuda/*_test.cpp engine/*_test.cpp fake_cuda/*_test.cpp memory/*_test.cpp
-  storage/*_test.cpp vector/*_test.cpp)
+  base/*_test.cpp cuda/*_test.cpp engine/*_test.cpp engine/arrays/*_test.cpp fake_cuda/*_test.cpp
+  memory/*_test.cpp storage/*_test.cpp vector/*_test.cpp)
 headrace_add_tests(headrace_format_tests 1 formats/*.cpp)
 headrace_add_tests(headrace_remote_tests 2 remote/*.cpp)
 if(TARGET headrace::arrow)
