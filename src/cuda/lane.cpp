@@ -86,4 +86,14 @@ void LaneLease::drain() {
   busy_ = false;
 }
 
+After after_lanes(std::span<const Context> contexts) {
+  After after = After::ready();
+  for (const Context context : contexts) {
+    const detail::ContextState& state = detail::ContextState::of(context);
+    if (!state.has_copy_streams) continue;
+    for (const CopyStream& shared : state.copy_streams) after.add(*shared.stream);
+  }
+  return after;
+}
+
 }  // namespace headrace::cuda

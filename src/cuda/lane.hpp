@@ -1,8 +1,10 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "cuda/context_state.hpp"
+#include "headrace/after.hpp"
 
 namespace headrace::cuda {
 
@@ -36,5 +38,8 @@ class LaneLease {
   CopyStream& shared_;
   bool busy_ = false;
 };
+
+/// All the copy streams that these contexts have so far.
+After after_lanes(std::span<const Context> contexts);
 
 }  // namespace headrace::cuda

@@ -6,18 +6,12 @@
 namespace headrace::engine {
 
 Handover::Handover(const Job& job)
-    : pool_size_(job.resources().pool_size()),
-      needs_cuda_(job.may_call_cuda()),
-      fits_one_stream_(job.contexts().size() <= 1) {}
+    : pool_size_(job.resources().pool_size()), needs_cuda_(job.may_call_cuda()) {}
 
 bool Handover::resume() noexcept {
   if (position_ == nullptr) return true;
   const std::lock_guard lock(mutex_);
-  if (state_ == State::halting || state_ == State::taken) {
-    state_ = State::taken;
-    halted_.notify_all();
-    return false;
-  }
+  if (state_ == State::taken) return false;
   state_ = State::busy;
   return true;
 }
@@ -49,6 +43,12 @@ void Handover::note_moving(const std::shared_ptr<Sweep>& tasks) {
   state_ = State::moving;
 }
 
+bool Handover::end_tasks() noexcept {
+  if (position_ == nullptr) return true;
+  const std::lock_guard lock(mutex_);
+  return std::exchange(state_, State::busy) != State::shared;
+}
+
 void Handover::post(const std::shared_ptr<Sweep>& sweep, unsigned tickets, bool brief) {
   bool on_stream_threads = false;
   if (position_ != nullptr) {
@@ -70,26 +70,23 @@ void Handover::move_to_stream_threads() {
   }
 }
 
-std::optional<std::size_t> Handover::take() {
+Handover::Taken Handover::take() {
   std::unique_lock lock(mutex_);
-  if (on_stream_threads_ || state_ == State::taken) return {};
+  if (on_stream_threads_ || state_ == State::taken) return Taken::nothing;
   if (!needs_cuda_ && past_gate_ && !uses_staging_) {
     move_to_stream_threads();
-    return {};
+    return Taken::nothing;
   }
-  if (!fits_one_stream_) return {};
   if (state_ == State::waiting) {
     state_ = State::taken;
-    return 0;
+    return Taken::job;
   }
   const std::shared_ptr<Sweep> tasks = state_ == State::moving ? sweep_.lock() : nullptr;
-  if (!tasks) return {};
-  state_ = State::halting;
+  if (!tasks) return Taken::nothing;
+  state_ = State::shared;
   lock.unlock();
-  const std::size_t handed_out = tasks->cut_short();
-  lock.lock();
-  halted_.wait(lock, [this] { return state_ == State::taken; });
-  return handed_out;
+  tasks->cut_short();
+  return Taken::tasks;
 }
 
 }  // namespace headrace::engine

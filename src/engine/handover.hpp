@@ -1,10 +1,8 @@
 #pragma once
 
-#include <condition_variable>
 #include <cstdint>
 #include <memory>
 #include <mutex>
-#include <optional>
 
 #include "engine/job.hpp"
 #include "engine/sweep.hpp"
@@ -32,26 +30,35 @@ class Handover {
     return true;
   }
 
-  // After `waiting` and `moving`, the job may be taken at any moment until `resume`.
+  // After `waiting` the job may be taken at any moment until `resume`, and after `moving` its tasks
+  // may, until `end_tasks`.
   void note_waiting();
   void note_past_gate();
   void note_planned(const Job& job);
   void note_moving(const std::shared_ptr<Sweep>& tasks);
+  /// When the workers have done with the tasks, and again when a stream has, if one took some.
+  /// Returns true the last time.
+  bool end_tasks() noexcept;
 
   /// Gives a sweep to the threads that now serve the transfer.
   void post(const std::shared_ptr<Sweep>& sweep, unsigned tickets, bool brief);
 
-  /// If the caller is to put the job into a stream, gives the number of tasks that are done. Gives
-  /// nothing if it cannot be taken at this moment, or has no need of CUDA and now runs on the
-  /// threads that serve streams. Waits for the tasks under way, if they may call CUDA.
-  std::optional<std::size_t> take();
+  /// What the caller of `take` has to put into a stream.
+  enum class Taken : std::uint8_t {
+    /// It cannot be taken at this moment, or has no need of CUDA and now runs on the threads that
+    /// serve streams.
+    nothing,
+    job,    ///< It has touched no file.
+    tasks,  ///< The workers get no further ones, and keep the job.
+  };
+  Taken take();
 
  private:
   enum class State : std::uint8_t {
     busy,     ///< In a step, or between two that follow at once.
     waiting,  ///< For its gate, its position or a first worker. It has touched no file.
     moving,   ///< Its tasks are being handed out by `sweep_`.
-    halting,  ///< Someone waits for the tasks under way, to take the rest.
+    shared,   ///< Both the workers and a stream have yet to end their tasks.
     taken,
   };
 
@@ -59,11 +66,9 @@ class Handover {
 
   const unsigned pool_size_;
   const bool needs_cuda_;
-  const bool fits_one_stream_;
   Position* position_ = nullptr;
 
   std::mutex mutex_;  // Guards what follows. Held across calls into CUDA until the gate is open.
-  std::condition_variable halted_;
   State state_ = State::busy;
   bool past_gate_ = false;
   bool uses_staging_ = false;  // Whose slots may be held by workers that wait for CUDA.

@@ -205,15 +205,20 @@ void Job::make_tasks(bool with_remote) {
   workers_ = tuning.workers;
 }
 
-const char* Job::obstacle_to_stream() const {
+const char* Job::obstacle_to_stream(std::span<const Task> tasks) const {
   // A stream writes host memory before its turn, and a GPU's after.
   const auto jumps = [](const Task& last, const Task& task) {
     return task.chained && task.direction == Direction::write &&
            (task.place != last.place || task.way != last.way);
   };
-  if (std::ranges::adjacent_find(tasks_, jumps) != tasks_.end()) {
+  if (std::ranges::adjacent_find(tasks, jumps) != tasks.end()) {
     return "a mounted bucket takes its pieces only in order";
   }
+  // Only plain copies reach into another context than their stream's.
+  const auto is_out_of_reach = [](const Task& task) {
+    return task.place > 1 && task.way != Way::staged;
+  };
+  if (std::ranges::any_of(tasks, is_out_of_reach)) return "its route serves one GPU to a stream";
   std::set<std::uint32_t> written;
   for (const Run& run : runs_) {
     if (is_local(run)) continue;
@@ -224,13 +229,6 @@ const char* Job::obstacle_to_stream() const {
     }
   }
   return nullptr;
-}
-
-void Job::enter_stream(std::size_t tasks_done) {
-  in_stream_ = !planned_;
-  // A chain that was begun has been finished.
-  while (tasks_done < tasks_.size() && tasks_[tasks_done].chained) ++tasks_done;
-  tasks_.erase(tasks_.begin(), tasks_.begin() + static_cast<std::ptrdiff_t>(tasks_done));
 }
 
 void Job::leave_stream() {

@@ -38,11 +38,10 @@ class Job {
   void clamp();
   /// Chooses routes and makes the tasks, once every target is open.
   void plan();
-  /// Why its tasks cannot be served in a stream; null if they can.
-  const char* obstacle_to_stream() const;
-  /// For a job that began on the workers, and is going into a stream. If it is planned, the workers
-  /// have done its first `tasks_done` tasks.
-  void enter_stream(std::size_t tasks_done);
+  /// Why these of its tasks cannot be served in a stream of its first context; null if they can.
+  const char* obstacle_to_stream(std::span<const Task> tasks) const;
+  /// For a job that began on the workers, and is going into a stream before it has moved a byte.
+  void enter_stream() noexcept { in_stream_ = !planned_; }
   /// Plans again, for a job in a stream that is going to run on the workers after all.
   void leave_stream();
   /// Sees to it that destroying the job never calls cuFile.

@@ -20,10 +20,9 @@ std::optional<std::size_t> Sweep::Cursor::next() {
   return number;
 }
 
-std::size_t Sweep::cut_short() noexcept {
+void Sweep::cut_short() noexcept {
   const std::size_t taken = std::min(count_, next_.exchange(count_));
   if (taken != count_ && unfinished_.fetch_sub(count_ - taken) == count_ - taken) then_();
-  return taken;
 }
 
 bool Sweep::visit(const Turn* turn) noexcept {

@@ -36,8 +36,8 @@ class Sweep final : public Work {
         std::function<void()> then);
 
   bool take_turn(const Turn& turn) noexcept override { return visit(&turn); }
-  /// Hands out no more numbers, and returns how many it has. `then` may run on this thread.
-  std::size_t cut_short() noexcept;
+  /// Hands out no more numbers. `then` may run on this thread.
+  void cut_short() noexcept;
   /// Does it all on this thread.
   void run_here() noexcept { visit(nullptr); }
 

@@ -50,10 +50,16 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   }
 
   Remainder give_up() {
-    const std::optional<std::size_t> tasks_done = handover_.take();
-    if (!tasks_done) return {};
-    job_->enter_stream(*tasks_done);
-    return {std::move(job_), std::move(gate_)};
+    switch (handover_.take()) {
+      case Handover::Taken::job:
+        job_->enter_stream();
+        return {std::move(job_), std::move(gate_), nullptr};
+      case Handover::Taken::tasks:
+        return {nullptr, {}, withdraw_tasks()};
+      case Handover::Taken::nothing:
+        break;
+    }
+    return {};
   }
 
  private:
@@ -63,6 +69,16 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     outcome_ = std::move(outcome);
     position_ = outcome_->position();
     handover_.set_position(position_);
+  }
+
+  // Nothing could end the transfer if this failed, so a lack of memory ends the process.
+  std::shared_ptr<TakenTasks> withdraw_tasks() noexcept {
+    const auto ended = [self = shared_from_this(), finish = then_on_worker(&Transfer::finish)] {
+      // At once, as the workers that the transfer still waits for may be waiting for CUDA.
+      self->position_->leave();
+      self->end_tasks(finish);
+    };
+    return std::make_shared<TakenTasks>(TakenTasks{*job_, permits_, permits_.withdraw(), ended});
   }
 
   /// A step either hands the transfer on or throws; never both.
@@ -183,12 +199,15 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
       base::log(LogLevel::debug, "{}: {} tasks for up to {} workers", job_->request().describe(),
                 count, job_->workers());
     }
-    const auto visit = [job = job_.get()](Sweep::Cursor& cursor) { move_tasks(*job, cursor); };
+    if (position_ != nullptr) permits_.track(job_->tasks());
+    const auto visit = [this, job = job_.get(), tasks = std::span(job_->tasks())](
+                           Sweep::Cursor& cursor) { move_tasks(*job, tasks, permits_, cursor); };
     if (!job_->remote_runs().empty()) {
       const auto start = [this, count, visit](std::size_t half, const Done& done) {
-        const Then ended = [done] { done(nullptr); };
-        if (half == 0) return move_remote(*job_, ended);
-        count == 0 ? ended() : post(sweep(count, visit, ended), count, job_->workers());
+        if (half == 0) return move_remote(*job_, [done] { done(nullptr); });
+        local_half_ended_ = done;
+        count == 0 ? then_end_tasks()()
+                   : share_out(sweep(count, visit, then_end_tasks()), count, /*here=*/false);
       };
       fan_out(2, 2, *outcome_, start, then_on_worker(&Transfer::finish));
     } else if (count == 0) {
@@ -200,14 +219,26 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
       if (here && position_ == nullptr) {
         return Sweep(count, outcome_, visit, [this] { step(&Transfer::finish); }).run_here();
       }
-      share_out(sweep(count, visit, then(&Transfer::finish)), count, here);
+      share_out(sweep(count, visit, then_end_tasks()), count, here);
     }
+  }
+
+  Then then_end_tasks() {
+    return [self = shared_from_this()] { self->end_tasks([&] { self->step(&Transfer::finish); }); };
+  }
+
+  void end_tasks(const Then& finish) noexcept {
+    if (!handover_.end_tasks()) return;
+    if (!local_half_ended_) return finish();
+    // Only local files have an order, so nobody need wait for the remote half.
+    if (position_ != nullptr) position_->leave();
+    std::exchange(local_half_ended_, {})(nullptr);
   }
 
   void move_unclamped() {
     const auto visit = [this](Sweep::Cursor& cursor) {
       try {
-        move_tasks(*job_, cursor);
+        move_tasks(*job_, job_->tasks(), permits_, cursor);
       } catch (const EndOfFile&) {
         unclamped_ = false;  // The file has shrunk since its size was last asked for.
       }
@@ -252,6 +283,8 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   std::unique_ptr<Job> job_;
   cuda::Gate gate_;
   Handover handover_;
+  TaskPermits permits_;
+  Done local_half_ended_;  // Only beside a remote half.
   std::shared_ptr<Outcome> outcome_;
   Position* position_ = nullptr;  // The outcome's.
   bool unclamped_ = false;

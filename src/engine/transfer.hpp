@@ -5,6 +5,7 @@
 
 #include "cuda/gate.hpp"
 #include "engine/job.hpp"
+#include "engine/taken_tasks.hpp"
 #include "headrace/after.hpp"
 #include "headrace/future.hpp"
 
@@ -19,13 +20,14 @@ void move_planned(std::unique_ptr<Job> job);
 /// Waits for a transfer whose reads may be short. This thread does the work if there is little.
 std::uint64_t run(Request request, const After& after);
 
-/// What an ordinary transfer had yet to do when it was taken from the workers.
+/// What an ordinary transfer had yet to do when it was taken from the workers: all of its job, or
+/// some of its tasks. Both are null if there is nothing to put into a stream: see `Handover::take`.
 struct Remainder {
   std::unique_ptr<Job> job;
-  cuda::Gate gate;
+  cuda::Gate gate;  ///< Of the job.
+  std::shared_ptr<TakenTasks> tasks;
 };
 
-/// It has no job unless the caller must now put that into a stream: see `Handover::take`.
 Remainder take_from_workers(Transfer& transfer);
 
 }  // namespace headrace::engine

@@ -230,6 +230,60 @@ TEST_F(FileOrderInStreams, TheCallDoesNotWaitForASlowWriteFromTheHost) {
   EXPECT_BYTES(device->bytes(), fresh);
 }
 
+TEST_F(FileOrderInStreams, TheCallDoesNotWaitForASlowWriteFromTheGpu) {
+  const HoldIo hold(path, Io::write, 0);
+  const Future write = file.write_async(source->span());
+  ASSERT_TRUE(hold.reached());
+  const StreamFuture read = queue_read();
+  EXPECT_FALSE(read.wait(kMoment));
+  hold.release();
+  EXPECT_EQ(read.check_bytes_done(), kSize);
+  EXPECT_BYTES(device->bytes(), fresh);
+  EXPECT_EQ(write.result(), kSize);
+}
+
+// The read that was held is dropped, and must not land after the stream has gone on.
+TEST_F(FileOrderInStreams, TheCallDoesNotWaitForASlowReadToTheGpu) {
+  const HoldIo hold(path, Io::read, 0);
+  const Future read = file.read_async(device->span());
+  ASSERT_TRUE(hold.reached());
+  const StreamFuture write = file.write_async(source->span(), 0, wrap(*stream));
+  slow_fill(stream->handle(), device->data(), kBlock, kKernelByte, 0);
+  EXPECT_FALSE(write.wait(kMoment));
+  hold.release();
+  EXPECT_EQ(write.check_bytes_done(), kSize);
+  EXPECT_EQ(read.result(), kSize);
+  EXPECT_BYTES(device->bytes(0, kBlock), Bytes(kBlock, std::byte{kKernelByte}));
+  EXPECT_BYTES(device->bytes(kBlock, kSize - kBlock), slice(content, kBlock, kSize - kBlock));
+  EXPECT_BYTES(read_file(path), fresh);
+}
+
+TEST_F(FileOrderInStreams, TheCallDoesNotWaitForABatchOverTwoContexts) {
+  constexpr std::uint64_t kShort = 100;
+  const ForeignContext foreign;
+  const RawMemory there(kMiB, RawKind::plain, foreign);
+  upload(there.data(), slice(fresh, 0, kMiB));
+  const Span second = Span::from_cuda(there.data(), kMiB);
+  Batch batch;
+  batch.write(file, source->span(kMiB, kSize - kMiB), kMiB);
+  // Short pieces would go by the kernel.
+  for (std::uint64_t at = 0; at < 4 * kShort; at += kShort) {
+    batch.write(file, second.subspan(at, kShort), at);
+  }
+  batch.write(file, second.subspan(4 * kShort, kMiB - 4 * kShort), 4 * kShort);
+  batch.submit().result();
+  file.write(Span(content));
+
+  Blocker blocker(other->handle());
+  const Future write = batch.submit({.after = After().add(wrap(*other))});
+  const StreamFuture read = queue_read();
+  EXPECT_FALSE(read.wait(kMoment));
+  blocker.release();
+  EXPECT_EQ(read.check_bytes_done() + write.result(), 2 * kSize);
+  EXPECT_BYTES(device->bytes(), fresh);
+  EXPECT_FALSE(blocker.timed_out());
+}
+
 TEST_F(FileOrderInStreams, TransfersFromTheHostThatAStreamWaitsForNeedNoStreamsAndCanBeCancelled) {
   NEEDS_DIRECT();
   const File direct = File::open(path, {.mode = Mode::update, .route = Route::direct});

@@ -115,6 +115,28 @@ TEST_F(Progress, AnAbortGoesAheadOfQueuedReads) {
   EXPECT_EQ(server.requests().at(1).method, "DELETE");
 }
 
+TEST_F(Progress, AStreamWaitsOnlyForTheLocalHalfOfAnEarlierBatch) {
+  NEEDS_GPU();
+  const File remote = at("http").open();
+  const File local = File::open(folder.path("local"), {.mode = Mode::write_update});
+  const Memory source(MemoryKind::device, content);
+  const Memory fetched(MemoryKind::device, kSize);
+  const Memory read_back(MemoryKind::device, kSize);
+  const RawStream stream;
+  fault("hold");
+  const HoldIo hold(local.location(), Io::write, 0);
+  const Future both = Batch().read(remote, fetched.span()).write(local, source.span()).submit();
+  ASSERT_TRUE(hold.reached());
+  const StreamFuture read = local.read_async(read_back.span(), 0, wrap(stream));
+  hold.release();
+  EXPECT_EQ(read.check_bytes_done(), kSize);
+  EXPECT_BYTES(read_back.bytes(), content);
+  EXPECT_FALSE(both.done());
+  server.call("release");
+  EXPECT_EQ(both.result(), 2 * kSize);
+  EXPECT_BYTES(fetched.bytes(), content);
+}
+
 TEST_F(Progress, AStreamWritesManyObjectsInBoundedMemory) {
   NEEDS_GPU();
   constexpr std::size_t kObjects = 6;

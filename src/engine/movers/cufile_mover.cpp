@@ -21,7 +21,8 @@ constinit base::PerProcess<std::mutex> batching;
 
 class CufileMover final : public Mover {
  public:
-  CufileMover(const Job& job, std::optional<Context> context) : job_(job) {
+  CufileMover(const Job& job, TaskPermits& permits, std::optional<Context> context)
+      : job_(job), permits_(permits) {
     if (context) current_.emplace(*context);
   }
   ~CufileMover() override {
@@ -31,6 +32,8 @@ class CufileMover final : public Mover {
   }
 
   void move(const Task& task) override {
+    // cuFile reaches the file from within its calls into CUDA, so they cannot be left to end later.
+    const auto permit = permits_.to_call_cuda();
     CufileCalls calls(job_, task);
     const auto small = [](const Call& call) { return call.size <= largest_batched_call; };
     std::span<Call> rest = calls.calls();
@@ -41,6 +44,7 @@ class CufileMover final : public Mover {
       }
     }
     calls.run();  // Also whatever a batch left short.
+    const auto last = permits_.to_finish(task);
     calls.settle();
   }
 
@@ -95,6 +99,7 @@ class CufileMover final : public Mover {
   }
 
   const Job& job_;
+  TaskPermits& permits_;
   const cuda::Cufile& cufile_ = cuda::started_cufile();
   std::optional<cuda::Current> current_;
   CUfileBatchHandle_t batch_ = nullptr;
@@ -103,8 +108,9 @@ class CufileMover final : public Mover {
 
 }  // namespace
 
-std::unique_ptr<Mover> cufile_mover(const Job& job, std::optional<Context> context) {
-  return std::make_unique<CufileMover>(job, context);
+std::unique_ptr<Mover> cufile_mover(const Job& job, TaskPermits& permits,
+                                    std::optional<Context> context) {
+  return std::make_unique<CufileMover>(job, permits, context);
 }
 
 }  // namespace headrace::engine

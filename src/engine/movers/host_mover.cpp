@@ -10,23 +10,29 @@ namespace {
 
 class HostMover final : public Mover {
  public:
-  explicit HostMover(const Job& job) : job_(job) {}
+  HostMover(const Job& job, TaskPermits& permits) : job_(job), permits_(permits) {}
 
   void move(const Task& task) override {
-    if (task.way != Way::staged) return move_on_host(job_, task, nullptr);
+    if (task.way != Way::staged) return move_through(nullptr, task);
     // A stream waits for this job, and the pool's slots may be with workers that wait for CUDA.
     if (const Position* position = job_.outcome().position();
         position != nullptr && position->in_stream_or_gone()) {
       if (!own_) own_.emplace(base::max_task_bytes);
-      return move_on_host(job_, task, own_->data());
+      return move_through(own_->data(), task);
     }
-    move_on_host(job_, task, memory::StagingPool::instance().take()->data());
+    move_through(memory::StagingPool::instance().take()->data(), task);
   }
 
   void finish() override {}
 
  private:
+  void move_through(std::byte* slot, const Task& task) {
+    const auto permit = permits_.to_finish(task);
+    move_on_host(job_, task, slot);
+  }
+
   const Job& job_;
+  TaskPermits& permits_;
   std::optional<memory::StagingBlock> own_;
 };
 
@@ -46,6 +52,8 @@ void move_on_host(const Job& job, const Task& task, std::byte* slot) {
   job.outcome().count(task.direction, moved, staged);
 }
 
-std::unique_ptr<Mover> host_mover(const Job& job) { return std::make_unique<HostMover>(job); }
+std::unique_ptr<Mover> host_mover(const Job& job, TaskPermits& permits) {
+  return std::make_unique<HostMover>(job, permits);
+}
 
 }  // namespace headrace::engine

@@ -9,12 +9,16 @@ namespace {
 /// The thread maps and pins one window while the GPU copies from the other.
 class MappedMover final : public Mover {
  public:
-  MappedMover(const Job& job, Context context) : job_(job), lane_(context) {}
+  MappedMover(const Job& job, TaskPermits& permits, Context context)
+      : job_(job), permits_(permits), lane_(context) {}
 
   void move(const Task& task) override {
     Side& side = sides_[current_];
-    side = {job_.window_for(task), task.payload};
-    side.window->queue(task, lane_.stream());
+    side = {job_.window_for(task), &task};
+    {
+      const auto permit = permits_.to_call_cuda();
+      side.window->queue(task, lane_.stream());
+    }
     lane_.mark(current_);
     current_ = 1 - current_;
     if (!sides_[current_].window) return;
@@ -30,16 +34,20 @@ class MappedMover final : public Mover {
  private:
   struct Side {
     std::shared_ptr<const Window> window;
-    std::uint64_t bytes = 0;
+    const Task* task = nullptr;
   };
 
   void settle(Side& side) {
-    if (side.window)
-      job_.outcome().count(Direction::read, Route::mapped, side.bytes, !side.window->pinned());
+    if (side.window) {
+      const auto permit = permits_.to_finish(*side.task);
+      job_.outcome().count(Direction::read, Route::mapped, side.task->payload,
+                           !side.window->pinned());
+    }
     side = {};
   }
 
   const Job& job_;
+  TaskPermits& permits_;
   std::array<Side, 2> sides_;
   std::size_t current_ = 0;
   cuda::LaneLease lane_;  // Last, so that it has drained before the windows go.
@@ -47,8 +55,8 @@ class MappedMover final : public Mover {
 
 }  // namespace
 
-std::unique_ptr<Mover> mapped_mover(const Job& job, Context context) {
-  return std::make_unique<MappedMover>(job, context);
+std::unique_ptr<Mover> mapped_mover(const Job& job, TaskPermits& permits, Context context) {
+  return std::make_unique<MappedMover>(job, permits, context);
 }
 
 }  // namespace headrace::engine

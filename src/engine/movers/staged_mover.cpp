@@ -13,16 +13,23 @@ using memory::StagingPool;
 /// The thread works on the file's side of one slot while the GPU works on the other.
 class StagedMover final : public Mover {
  public:
-  StagedMover(const Job& job, Context context) : job_(job), context_(context), lane_(context) {}
+  StagedMover(const Job& job, TaskPermits& permits, Context context)
+      : job_(job), permits_(permits), context_(context), lane_(context) {}
 
   void move(const Task& task) override {
     Side& side = next_side();
     const SlotView slot = side.slot->pin_for(context_);
     if (slot.device == 0) job_.outcome().explain(unpinned_reason);
-    if (task.direction == Direction::read) side.moved = job_.access(task, slot.host);
+    if (task.direction == Direction::read) {
+      const auto permit = permits_.to_access_file();
+      side.moved = job_.access(task, slot.host);
+    }
     const SlotCopy copy(task, slot, context_);
     copy.write_table();
-    copy.queue(lane_.stream());
+    {
+      const auto permit = permits_.to_call_cuda();
+      copy.queue(lane_.stream());
+    }
     side.task = &task;
     // A write's work on the file follows its copy, and overlaps with the next one.
     if (task.direction == Direction::write) land(1 - current_);
@@ -68,11 +75,13 @@ class StagedMover final : public Mover {
   void settle(Side& side) {
     const Task* task = std::exchange(side.task, nullptr);
     if (task == nullptr) return;
+    const auto permit = permits_.to_finish(*task);
     if (task->direction == Direction::write) side.moved = job_.access(*task, side.slot->data());
     job_.outcome().count(task->direction, side.moved, /*staged=*/true);
   }
 
   const Job& job_;
+  TaskPermits& permits_;
   Context context_;
   std::array<Side, 2> sides_;
   std::size_t current_ = 0;
@@ -81,8 +90,8 @@ class StagedMover final : public Mover {
 
 }  // namespace
 
-std::unique_ptr<Mover> staged_mover(const Job& job, Context context) {
-  return std::make_unique<StagedMover>(job, context);
+std::unique_ptr<Mover> staged_mover(const Job& job, TaskPermits& permits, Context context) {
+  return std::make_unique<StagedMover>(job, permits, context);
 }
 
 }  // namespace headrace::engine

@@ -22,19 +22,29 @@ bool has_ended(const std::shared_ptr<const memory::Tenancy>& tenancy) { return t
 
 }  // namespace
 
-Conductor::Conductor(std::unique_ptr<Job> job, Stages stages, memory::StreamLease lease,
-                     std::shared_ptr<ssize_t> bytes_done)
-    : job_(std::move(job)),
-      outcome_(job_->outcome().shared_from_this()),
+Conductor::Conductor(const Job& job, Stages stages, memory::StreamLease lease)
+    : job_(job),
+      outcome_(job_.outcome().shared_from_this()),
       stages_(std::move(stages)),
       count_(stages_.size()),
       lease_(std::move(lease)),
-      bytes_done_(std::move(bytes_done)),
       // One thread does the chores in the order of their tasks.
-      workers_(std::ranges::any_of(job_->tasks(), &Task::chained) ? 1 : job_->workers()),
-      pool_size_(job_->resources().pool_size()),
+      workers_(std::ranges::any_of(job_.tasks(), &Task::chained) ? 1 : job_.workers()),
+      pool_size_(job_.resources().pool_size()),
       chores_left_(count_) {
   for (const auto& stage : stages_) after_chores_left_ += stage->chores_after;
+}
+
+Conductor::Conductor(std::unique_ptr<Job> job, Stages stages, memory::StreamLease lease,
+                     std::shared_ptr<ssize_t> bytes_done)
+    : Conductor(*job, std::move(stages), std::move(lease)) {
+  own_job_ = std::move(job);
+  bytes_done_ = std::move(bytes_done);
+}
+
+Conductor::Conductor(std::shared_ptr<TakenTasks> taken, Stages stages, memory::StreamLease lease)
+    : Conductor(taken->job, std::move(stages), std::move(lease)) {
+  taken_ = std::move(taken);
 }
 
 void Conductor::start(const Stream& stream) {
@@ -150,8 +160,9 @@ bool Conductor::step(std::uint32_t reached) {
     // One that has failed touches no file.
     const Position* const position = outcome_->position();
     if (position != nullptr && !position->due() && !outcome_->stopping()) return false;
+    if (taken_ && !taken_->permits.files_are_free()) return false;
     opened_ = true;
-    hand_out(Phase::opening, 0, job_->needs_finishing() ? 1 : 0);
+    hand_out(Phase::opening, 0, opens_and_closes() ? 1 : 0);
   } else if (passed_ < std::min(released_, count_) && reached > passed_ + 1) {
     if (!outcome_->stopping()) stages_[passed_]->passed();
     hand_out(Phase::after, passed_, stages_[passed_]->chores_after);
@@ -173,9 +184,9 @@ bool Conductor::step(std::uint32_t reached) {
     return false;
   } else if (!closed_) {
     closed_ = true;
-    hand_out(Phase::closing, 0, job_->needs_finishing() ? 1 : 0);
+    hand_out(Phase::closing, 0, opens_and_closes() ? 1 : 0);
   } else if (released_ == count_) {
-    if (bytes_done_) *bytes_done_ = outcome_->bytes_or_errno(job_->request().bytes());
+    if (bytes_done_) *bytes_done_ = outcome_->bytes_or_errno(job_.request().bytes());
     release(count_ + 1);
   } else {
     completed_ = reached > count_ + 1 && !submitting_;
@@ -227,14 +238,14 @@ bool Conductor::send_to_network(Chore chore) noexcept {
     self->post_tickets();
   };
   if (chore.phase == Phase::closing) {
-    if (!job_->names_remote() || !job_->request().writes()) return false;
-    end_remote(*job_, come_back);
+    if (!job_.names_remote() || !job_.request().writes()) return false;
+    end_remote(job_, come_back);
     return true;
   }
   const auto [task, slot] =
       stages_[chore.stage]->access_of(chore.phase == Phase::after, chore.number);
-  if (task == nullptr || outcome_->stopping() || !job_->is_remote(*task)) return false;
-  move_remote(*job_, *task, slot, come_back);
+  if (task == nullptr || outcome_->stopping() || !job_.is_remote(*task)) return false;
+  move_remote(job_, *task, slot, come_back);
   return true;
 }
 
@@ -244,13 +255,13 @@ void Conductor::run(const Chore& chore) noexcept {
     if (!outcome_->stopping()) {
       switch (chore.phase) {
         case Phase::opening:
-          return job_->prepare();
+          return job_.prepare();
         case Phase::before:
           return stages_[chore.stage]->before(chore.number);
         case Phase::after:
           return stages_[chore.stage]->after(chore.number);
         case Phase::closing:
-          return job_->finish();
+          return job_.finish();
       }
     }
   } catch (...) {
@@ -266,11 +277,14 @@ void Conductor::note_done(const Chore& chore) {
 }
 
 void Conductor::complete() noexcept {
-  outcome_->complete(job_->request(), [this] {
+  const auto release = [this] {
     stages_.clear();
-    job_.reset();
+    own_job_.reset();
     memory::end_lease(lease_);
-  });
+  };
+  if (own_job_) return outcome_->complete(job_.request(), release);
+  release();
+  std::exchange(taken_, {})->then();
 }
 
 }  // namespace headrace::engine

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "engine/ordered/stage.hpp"
+#include "engine/taken_tasks.hpp"
 #include "engine/watcher.hpp"
 #include "engine/workers.hpp"
 #include "memory/stream_staging.hpp"
@@ -30,6 +31,8 @@ class Conductor final : public Work, public std::enable_shared_from_this<Conduct
   /// `bytes_done`, if any, is set before the stream goes on.
   Conductor(std::unique_ptr<Job> job, Stages stages, memory::StreamLease lease,
             std::shared_ptr<ssize_t> bytes_done);
+  /// For some tasks of a job that the workers have begun, and will end.
+  Conductor(std::shared_ptr<TakenTasks> taken, Stages stages, memory::StreamLease lease);
 
   /// Starts serving, and queues the stream's part. The stream's context is current. If it throws,
   /// the transfer has failed, and has left the stream.
@@ -46,6 +49,9 @@ class Conductor final : public Work, public std::enable_shared_from_this<Conduct
     bool past_network = false;
   };
 
+  Conductor(const Job& job, Stages stages, memory::StreamLease lease);
+
+  bool opens_and_closes() const { return own_job_ && job_.needs_finishing(); }
   void queue(CUstream stream) const;
   void watch_context(const Stream& stream);
 
@@ -60,12 +66,14 @@ class Conductor final : public Work, public std::enable_shared_from_this<Conduct
   void note_done(const Chore& chore);
   void complete() noexcept;
 
-  std::unique_ptr<Job> job_;
+  const Job& job_;  // That of one of these two, until completion.
+  std::unique_ptr<Job> own_job_;
+  std::shared_ptr<TakenTasks> taken_;
   const std::shared_ptr<Outcome> outcome_;
   Stages stages_;
   const std::size_t count_;
   memory::StreamLease lease_;
-  const std::shared_ptr<ssize_t> bytes_done_;
+  std::shared_ptr<ssize_t> bytes_done_;
   const unsigned workers_;
   const unsigned pool_size_;
   /// Set once the stream can no longer touch the transfer's memory, although its counter says less.

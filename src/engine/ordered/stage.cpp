@@ -134,10 +134,10 @@ class CufileStage final : public Stage {
 
 }  // namespace
 
-std::optional<Stages> unstaged_stages(const Job& job) {
+std::optional<Stages> unstaged_stages(const Job& job, std::span<const Task> tasks) {
   Stages stages;
   std::vector<Load::Member> in_place;
-  for (const Task& task : job.tasks()) {
+  for (const Task& task : tasks) {
     if (task.way == Way::in_place) {
       in_place.push_back({&task, 0});
     } else if (task.way == Way::cufile) {
@@ -159,7 +159,9 @@ void add_loads(Stages& stages, const Job& job, Layout layout, std::span<const Sl
                Context context) {
   for (std::size_t index = 0; index < layout.loads.size(); ++index) {
     Load& load = layout.loads[index];
-    const SlotView& buffer = buffers[index % buffers.size()];
+    SlotView buffer = buffers[index % buffers.size()];
+    // A kernel cannot reach another context's memory, but a copy can.
+    if (load.whole.place != 0 && job.context_of(load.whole) != context) buffer.device = 0;
     if (load.whole.place == 0) {
       stages.push_back(std::make_unique<HostStage>(job, std::move(load.members), buffer.host));
     } else {

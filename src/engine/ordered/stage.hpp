@@ -44,7 +44,7 @@ class Stage {
 using Stages = std::vector<std::unique_ptr<Stage>>;
 
 /// For the tasks that are not staged. Gives nothing if they cannot be queued ahead of time.
-std::optional<Stages> unstaged_stages(const Job& job);
+std::optional<Stages> unstaged_stages(const Job& job, std::span<const Task> tasks);
 
 /// Appends a stage for each load. They use the buffers in turn.
 void add_loads(Stages& stages, const Job& job, Layout layout,
