@@ -10,6 +10,7 @@
 #include "headrace/export.hpp"
 #include "headrace/future.hpp"
 #include "headrace/location.hpp"
+#include "headrace/placement.hpp"
 #include "headrace/span.hpp"
 
 namespace headrace {
@@ -18,12 +19,16 @@ namespace detail {
 class BatchState;
 }
 
-/// Ranges of one file, each with its place in one span. All figures are bytes.
+/// Ranges of files, each with its place in one span. All figures are bytes.
 struct Ranges {
   std::span<const std::uint64_t> offsets;
-  std::span<const std::uint64_t> sizes;
+  std::span<const std::uint64_t> sizes = {};
   /// Where each range lies in the span. If empty, they follow each other from its start.
   std::span<const std::uint64_t> span_offsets = {};
+  /// The size of every range, in place of `sizes`.
+  std::optional<std::uint64_t> size = {};
+  /// With a list of locations: which of them each range is in.
+  std::span<const std::uint64_t> location_indices = {};
 };
 
 struct SubmitOptions {
@@ -53,11 +58,24 @@ class HEADRACE_API Batch {
   Batch& read_tail(const Location& location, const Span& out);
   /// Each range is a piece.
   Batch& read_ranges(const Location& location, const Span& out, const Ranges& ranges);
+  /// A location that no range is in is neither opened nor, for a write, created.
+  Batch& read_ranges(std::span<const Location> locations, const Span& out, const Ranges& ranges);
 
   /// A named file is created if it is missing, and never truncated. A named S3 object is replaced,
   /// so its pieces must cover it from 0 with no hole, and reach at least as far as it does now.
   Batch& write(const Location& location, const Span& data, std::uint64_t offset = 0);
   Batch& write_ranges(const Location& location, const Span& data, const Ranges& ranges);
+  Batch& write_ranges(std::span<const Location> locations, const Span& data, const Ranges& ranges);
+
+  /// The elements of an array, which are cast, swapped and rearranged on their way: by a kernel for
+  /// a GPU's memory, and otherwise by the workers. It becomes `count_ranges` pieces, which count
+  /// the file's bytes of its elements and are never read short. Destinations may lie in each
+  /// other's gaps, but a source that is not a plain copy counts as overlapping what lies in its
+  /// own.
+  Batch& read_array(const Location& location, const Span& out, const Placement& placement,
+                    const Transform& transform = {});
+  Batch& write_array(const Location& location, const Span& data, const Placement& placement,
+                     const Transform& transform = {});
 
   /// The number of pieces.
   std::size_t size() const noexcept;

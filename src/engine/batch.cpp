@@ -1,8 +1,9 @@
 #include "headrace/batch.hpp"
 
-#include <algorithm>
-#include <map>
-#include <tuple>
+#include <functional>
+#include <iterator>
+#include <string>
+#include <unordered_map>
 
 #include "engine/file_state.hpp"
 #include "engine/ordered/submit.hpp"
@@ -17,28 +18,24 @@ class detail::BatchState {
  public:
   void add(const Location& location, Direction direction, const Span& span, const Ranges& ranges,
            bool from_end = false) {
-    engine::Target target;
-    if (const File* file = location.file()) {
-      target.file = FileState::of(*file);
-    } else {
-      target.name = location.name();
-      target.path = storage::anchored(location.named()->name);
-      target.route = location.named()->route;
-    }
-    Key key(target.file.get(), target.path, target.route);
-    const RemoteOptions* const remote =
-        target.file || location.is_local() ? nullptr : &location.named()->remote;
-    const auto [first, last] = targets_.equal_range(key);
-    const auto known = std::find_if(first, last, [&](const auto& entry) {
-      return remote == nullptr || *request.targets[entry.second].remote == *remote;
+    undoing_on_failure([&] {
+      const std::size_t index = find_or_add(location);
+      request.add(index, request.targets[index], direction, span, ranges, from_end);
     });
-    if (known != last) {
-      return request.add(known->second, std::move(target), direction, span, ranges, from_end);
-    }
-    if (remote != nullptr) target.remote = std::make_shared<const RemoteOptions>(*remote);
-    const std::size_t index = request.targets.size();
-    request.add(index, std::move(target), direction, span, ranges, from_end);
-    targets_.emplace(std::move(key), index);
+  }
+
+  void add(std::span<const Location> locations, Direction direction, const Span& span,
+           const Ranges& ranges) {
+    undoing_on_failure([&] {
+      const auto find = [&](std::size_t index) { return find_or_add(locations[index]); };
+      request.add_from_list(locations.size(), find, direction, span, ranges);
+    });
+  }
+
+  void add(const Location& location, Direction direction, const Span& span,
+           const Placement& placement, const Transform& transform) {
+    undoing_on_failure(
+        [&] { request.add(find_or_add(location), direction, span, placement, transform); });
   }
 
   void add_whole(const Location& location, Direction direction, const Span& span,
@@ -50,8 +47,55 @@ class detail::BatchState {
   engine::Request request;
 
  private:
-  using Key = std::tuple<const FileState*, std::string, std::optional<Route>>;
-  std::multimap<Key, std::size_t> targets_;  // A URL may be there with several sets of options.
+  static std::size_t hash_of(const FileState* file, const std::string& path) {
+    return file != nullptr ? std::hash<const FileState*>()(file) : std::hash<std::string>()(path);
+  }
+
+  std::size_t find_or_add(const Location& location) {
+    const Location::Named* const named = location.named();
+    std::shared_ptr<FileState> file = named != nullptr ? nullptr : FileState::of(*location.file());
+    std::string path = named != nullptr ? storage::anchored(named->name) : std::string();
+    const std::size_t hash = hash_of(file.get(), path);
+    for (auto [known, end] = targets_.equal_range(hash); known != end; ++known) {
+      const engine::Target& target = request.targets[known->second];
+      if (target.file != file || target.path != path) continue;
+      // A URL may be there with several sets of options.
+      if (named == nullptr ||
+          (target.route == named->route && (!target.remote || *target.remote == named->remote))) {
+        return known->second;
+      }
+    }
+
+    engine::Target target = {.file = std::move(file), .path = std::move(path)};
+    if (named != nullptr) {
+      target.name = location.name();
+      target.route = named->route;
+      if (!location.is_local())
+        target.remote = std::make_shared<const RemoteOptions>(named->remote);
+    }
+    request.targets.push_back(std::move(target));
+    return targets_.emplace(hash, request.targets.size() - 1)->second;
+  }
+
+  /// Forgets the targets that `add` has found, if it throws.
+  template <class Add>
+  void undoing_on_failure(Add add) {
+    const std::size_t count = request.targets.size();
+    try {
+      add();
+    } catch (...) {
+      for (; request.targets.size() > count; request.targets.pop_back()) {
+        const engine::Target& last = request.targets.back();
+        auto [known, end] = targets_.equal_range(hash_of(last.file.get(), last.path));
+        while (known != end)
+          known = known->second >= count ? targets_.erase(known) : std::next(known);
+      }
+      throw;
+    }
+  }
+
+  /// Positions in `request.targets`, by the hash of the file or the path.
+  std::unordered_multimap<std::size_t, std::size_t> targets_;
 };
 
 Batch::Batch() = default;
@@ -79,6 +123,12 @@ Batch& Batch::read_ranges(const Location& location, const Span& out, const Range
   return *this;
 }
 
+Batch& Batch::read_ranges(std::span<const Location> locations, const Span& out,
+                          const Ranges& ranges) {
+  state().add(locations, Direction::read, out, ranges);
+  return *this;
+}
+
 Batch& Batch::write(const Location& location, const Span& data, std::uint64_t offset) {
   state().add_whole(location, Direction::write, data, offset);
   return *this;
@@ -86,6 +136,24 @@ Batch& Batch::write(const Location& location, const Span& data, std::uint64_t of
 
 Batch& Batch::write_ranges(const Location& location, const Span& data, const Ranges& ranges) {
   state().add(location, Direction::write, data, ranges);
+  return *this;
+}
+
+Batch& Batch::write_ranges(std::span<const Location> locations, const Span& data,
+                           const Ranges& ranges) {
+  state().add(locations, Direction::write, data, ranges);
+  return *this;
+}
+
+Batch& Batch::read_array(const Location& location, const Span& out, const Placement& placement,
+                         const Transform& transform) {
+  state().add(location, Direction::read, out, placement, transform);
+  return *this;
+}
+
+Batch& Batch::write_array(const Location& location, const Span& data, const Placement& placement,
+                          const Transform& transform) {
+  state().add(location, Direction::write, data, placement, transform);
   return *this;
 }
 

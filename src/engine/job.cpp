@@ -9,6 +9,7 @@
 #include "cuda/driver.hpp"
 #include "engine/copy_backend.hpp"
 #include "engine/file_state.hpp"
+#include "engine/movers/cufile_calls.hpp"
 #include "engine/overlap.hpp"
 #include "engine/remote/claims.hpp"
 #include "engine/remote/foresight.hpp"
@@ -125,7 +126,7 @@ void Job::clamp() {
       if (entry.from_end) piece.offset = end - std::min(piece.size, end);
       const std::uint64_t present = end - std::min(piece.offset, end);
       if (piece.size <= present) continue;
-      if (!allow_short_) {
+      if (!allow_short_ || entry.array) {
         base::fail<EndOfFile>("cannot {}: the file has only {} bytes", request_.describe(piece),
                               end);
       }
@@ -150,24 +151,30 @@ void Job::refuse_overlap_through_aliases() const {
 
 void Job::gather_runs() {
   runs_.clear();
+  patterns_.clear();
   // Ordered by direction and place first: a task may span files, but not those.
-  std::map<std::tuple<Direction, std::uint32_t, std::uint32_t>, Pieces> groups;
+  std::map<std::tuple<Direction, std::uint32_t, std::uint32_t, bool>, Pieces> groups;
   for (const Entry& entry : request_.entries) {
     std::uint32_t place = 0;
     if (const auto context = entry.span.context()) {
       while (contexts_[place++] != *context) continue;
     }
     const auto pieces = request_.pieces_of(entry);
-    auto& group = groups[{entry.direction, place, entry.target}];
+    if (entry.pattern) {
+      patterns_.resize(request_.entries.size());
+      patterns_[pieces.front().entry] = entry.pattern.get();
+    }
+    auto& group = groups[{entry.direction, place, entry.target, entry.pattern != nullptr}];
     group.insert(group.end(), pieces.begin(), pieces.end());
   }
   for (auto& [key, pieces] : groups) {
     std::erase_if(pieces, [](const Piece& piece) { return piece.size == 0; });
     if (pieces.empty()) continue;
     sort_by(pieces, [](const Piece& piece) { return piece.offset; });
-    const auto [direction, place, target] = key;
+    const auto [direction, place, target, is_boxed] = key;
     runs_.push_back(
         {.target = target, .direction = direction, .place = place, .pieces = std::move(pieces)});
+    if (is_boxed) runs_.back().patterns = patterns_;
   }
 }
 
@@ -176,6 +183,7 @@ void Job::plan() {
   gather_runs();
   for (Run& run : runs_) {
     const bool to_device =
+        run.patterns.empty() &&
         std::all_of(run.pieces.begin(), run.pieces.end(), [&](const Piece& piece) {
           return request_.entries[piece.entry].span.kind() == MemoryKind::device;
         });
@@ -195,14 +203,35 @@ void Job::plan() {
 }
 
 void Job::make_tasks(bool with_remote) {
-  if (!with_remote && !std::all_of(runs_.begin(), runs_.end(), is_local)) {
-    const auto remote = std::stable_partition(runs_.begin(), runs_.end(), is_local);
-    std::move(remote, runs_.end(), std::back_inserter(remote_runs_));
-    runs_.erase(remote, runs_.end());
-  }
-  const Tuning tuning = tune(runs_, resources_, in_stream_);
-  tasks_ = plan_tasks(runs_, tuning.limits);
+  std::span<const Run> served = runs_;
+  if (!with_remote && !std::ranges::all_of(runs_, is_local)) served = set_remote_runs_apart();
+  const Tuning tuning = tune(served, resources_, in_stream_);
+  tasks_ = plan_tasks(served, tuning.limits);
   workers_ = tuning.workers;
+}
+
+// Returns the local runs.
+std::span<const Run> Job::set_remote_runs_apart() {
+  // An object is written in about the order of its bytes, so by one of the two ways alone.
+  std::set<std::uint32_t> written_from_boxes;
+  for (const Run& run : runs_) {
+    if (!run.patterns.empty() && run.direction == Direction::write)
+      written_from_boxes.insert(run.target);
+  }
+  const auto streamed = std::ranges::stable_partition(runs_, [&](const Run& run) {
+    return is_local(run) || !run.patterns.empty() || written_from_boxes.contains(run.target);
+  });
+  std::ranges::move(streamed, std::back_inserter(remote_runs_));
+  runs_.erase(streamed.begin(), streamed.end());
+
+  const auto buffered = std::ranges::stable_partition(runs_, is_local);
+  const std::size_t locals = runs_.size() - buffered.size();
+  if (!buffered.empty())
+    remote_tasks_ = plan_tasks(buffered, tune(buffered, resources_, false).limits);
+  for (Task& task : remote_tasks_) {
+    for (Task::Part& part : task.parts) part.run += static_cast<std::uint32_t>(locals);
+  }
+  return std::span(runs_).first(locals);
 }
 
 const char* Job::obstacle_to_stream(std::span<const Task> tasks) const {
@@ -216,16 +245,19 @@ const char* Job::obstacle_to_stream(std::span<const Task> tasks) const {
   }
   // Only plain copies reach into another context than their stream's.
   const auto is_out_of_reach = [](const Task& task) {
-    return task.place > 1 && task.way != Way::staged;
+    return task.place > 1 && (task.way != Way::staged || !task.boxes.empty());
   };
   if (std::ranges::any_of(tasks, is_out_of_reach)) return "its route serves one GPU to a stream";
   std::set<std::uint32_t> written;
   for (const Run& run : runs_) {
+    if (!run.patterns.empty() && run.choice.route == Route::cufile) {
+      return "cuFile cannot fill staging memory from within a stream";
+    }
     if (is_local(run)) continue;
     if (!file_of(run).remote()->serves_ranges()) return "the server ignores ranges";
     // A stream serves one place after the other, and the parts in between would pile up.
     if (run.direction == Direction::write && !written.insert(run.target).second) {
-      return "an object is written from both host and GPU memory";
+      return "an object is written from several kinds of memory, or partly through a transform";
     }
   }
   return nullptr;
@@ -276,7 +308,12 @@ base::RouteBytes Job::access(const Task& task, std::byte* slot) const {
   for (const Task::Part& part : task.parts) {
     const Run& run = runs_[part.run];
     const std::uint64_t buffered = moved[Route::buffered];
-    files_[run.target]->move(task.direction, run.choice, extents.first(part.extents), slot, moved);
+    if (run.choice.route == Route::cufile) {
+      stage_through_cufile(*this, task, part, extents.first(part.extents), slot, moved);
+    } else {
+      files_[run.target]->move(task.direction, run.choice, extents.first(part.extents), slot,
+                               moved);
+    }
     if (run.choice.route != Route::buffered && moved[Route::buffered] != buffered) {
       outcome_->explain(run.choice.buffered_reason);
     }

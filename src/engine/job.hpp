@@ -48,7 +48,8 @@ class Job {
   void leave_cufile_to_reaper() const;
   /// Makes sure that the memory is still there, and reserves room for the large writes.
   void prepare() const;
-  /// The file's side of a task, to or from `slot` if it is staged. Never calls CUDA.
+  /// The file's side of a task, to or from `slot` if it is staged. Never calls CUDA, unless the
+  /// route is cuFile, which is an obstacle to a stream.
   base::RouteBytes access(const Task& task, std::byte* slot) const;
   /// The file's side of a mapped task. Calls CUDA.
   std::shared_ptr<const Window> window_for(const Task& task) const;
@@ -71,6 +72,9 @@ class Job {
   const Run& run_of(const Task::Part& part) const { return runs_[part.run]; }
   /// Those that are not among the tasks, with the reads first. None while the job is in a stream.
   const std::vector<Run>& remote_runs() const noexcept { return remote_runs_; }
+  /// The remote runs that need a transform, as tasks of their own. Likewise none in a stream.
+  const std::vector<Task>& remote_tasks() const noexcept { return remote_tasks_; }
+  bool has_remote_half() const noexcept { return !remote_runs_.empty() || !remote_tasks_.empty(); }
   bool is_remote(const Task& task) const;
   /// Null unless the target is a URL that the job opens for itself.
   storage::Remote* named_remote(std::size_t target) const;
@@ -88,6 +92,7 @@ class Job {
   void require_memory() const;
   void gather_runs();
   void make_tasks(bool with_remote);
+  std::span<const Run> set_remote_runs_apart();
 
   Request request_;
   bool allow_short_;
@@ -101,10 +106,12 @@ class Job {
   std::shared_ptr<Outcome> outcome_;
   std::vector<std::shared_ptr<storage::Backend>> files_;  // One for each target.
   std::vector<const Span::Guard*> guards_;
+  std::vector<const BoxPattern*> patterns_;  // By entry; empty if none has one.
   std::vector<Run> runs_;
   std::vector<Run> remote_runs_;
   std::list<QueuedWrite> queued_writes_;
   std::vector<Task> tasks_;
+  std::vector<Task> remote_tasks_;
   unsigned workers_ = 1;
 };
 

@@ -179,7 +179,9 @@ void Outcome::account(const engine::Request& request) {
     error_ = located(error_, request);
   } else {
     report_.piece_bytes.reserve(request.pieces.size());
-    for (const engine::Piece& piece : request.pieces) report_.piece_bytes.push_back(piece.size);
+    for (const engine::Piece& piece : request.pieces) {
+      report_.piece_bytes.push_back(request.entries[piece.entry].payload(piece));
+    }
   }
   report_.seconds = std::chrono::duration<double>(base::Clock::now() - submitted_).count();
   for (const auto& recorder : std::exchange(recorders_, {})) recorder->add(report_);

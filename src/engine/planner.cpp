@@ -14,8 +14,6 @@ using base::align_down;
 using base::align_up;
 using storage::Extent;
 
-// Reading this much that nobody wants is cheaper than a second system call.
-constexpr std::uint64_t widest_gap = 2 * KiB;
 // Smaller pieces for the host are staged, so that neighbours can share a system call.
 constexpr std::uint64_t least_in_place = KiB;
 // The scatter kernel is fastest between addresses that are equal modulo its word.
@@ -47,6 +45,7 @@ class Packer {
       task_.direction = run.direction;
       task_.place = run.place;
     }
+    if (!run.patterns.empty()) return add_steps(run, run_index, piece);
     if (is_window() && last_extent_of(run_index) == nullptr) flush();
     for (bool is_rest = false; piece.size != 0;) {
       if (is_rest) task_.continues = true;
@@ -115,50 +114,104 @@ class Packer {
     return size;
   }
 
-  std::uint64_t stage(const Run& run, std::uint32_t run_index, const Piece& piece) {
+  /// Where in the slot a piece would go.
+  struct Spot {
+    std::uint64_t start;  // Of the extent that it would open.
+    std::uint64_t at;
+    Extent* joins;  // Null if it needs an extent of its own.
+  };
+
+  /// `skew` is what its place should be modulo the kernel's word, if it has a choice.
+  Spot spot_for(const Run& run, std::uint32_t run_index, const Piece& piece, std::uint64_t skew) {
     const std::uint64_t block = run.choice.block;
     const bool reading = run.direction == Direction::read;
     const std::uint64_t start = reading ? align_down(piece.offset, block) : piece.offset;
-
-    Extent* extent = last_extent_of(run_index);
-    bool joins = false;
-    if (extent != nullptr) {
+    if (Extent* const extent = last_extent_of(run_index)) {
       const std::uint64_t end = extent->offset + extent->size;
-      joins = reading ? start >= extent->offset && start <= align_up(end, block) + widest_gap
-                      : start == end;
+      if (reading ? start >= extent->offset && start <= align_up(end, block) + widest_read_gap
+                  : start == end) {
+        return {start, extent->at + (piece.offset - extent->offset), extent};
+      }
     }
-    std::uint64_t at = 0;
-    if (joins) {
-      at = extent->at + (piece.offset - extent->offset);
-    } else if (block > 1) {
-      at = align_up(task_.filled, block) + piece.offset % block;
-    } else {
-      at = align_up(task_.filled, kernel_word) + piece.address % kernel_word;
-    }
+    return {start,
+            block > 1 ? align_up(task_.filled, block) + piece.offset % block
+                      : align_up(task_.filled, kernel_word) + skew,
+            nullptr};
+  }
 
+  /// Gives the first `size` bytes of a piece their spot.
+  void occupy(const Run& run, std::uint32_t run_index, const Piece& piece, const Spot& spot,
+              std::uint64_t size, std::uint64_t payload) {
+    Extent& extent = spot.joins != nullptr ? *spot.joins
+                                           : open_extent(run_index, spot.start,
+                                                         spot.at - (piece.offset - spot.start));
+    extent.size = std::max(extent.size, narrow(piece.offset + size - extent.offset));
+    extent.payload += narrow(payload);
+    task_.filled = std::max(task_.filled, narrow(align_up(spot.at + size, run.choice.block)));
+    last_entry_ = piece.entry;
+  }
+
+  std::uint64_t stage(const Run& run, std::uint32_t run_index, const Piece& piece) {
+    const Spot spot = spot_for(run, run_index, piece, piece.address % kernel_word);
     Segment* segment = task_.segments.empty() ? nullptr : &task_.segments.back();
     const bool continues = segment != nullptr && last_entry_ == piece.entry &&
-                           segment->at + segment->size == at &&
+                           segment->at + segment->size == spot.at &&
                            segment->address + segment->size == piece.address;
     std::uint64_t cost = 0;
     if (segment != nullptr)
-      cost = (joins ? 0 : limits_.extent_cost) + (continues ? 0 : segment_cost);
+      cost = (spot.joins != nullptr ? 0 : limits_.extent_cost) + (continues ? 0 : segment_cost);
     if (task_.filled + overhead_ + cost > limits_.bytes) return 0;
-    const std::uint64_t size = fit(piece, at + overhead_ + cost, block);
+    const std::uint64_t size = fit(piece, spot.at + overhead_ + cost, run.choice.block);
     if (size == 0) return 0;
 
-    if (!joins) extent = &open_extent(run_index, start, at - (piece.offset - start));
-    extent->size = std::max(extent->size, narrow(piece.offset + size - extent->offset));
-    extent->payload += narrow(size);
+    occupy(run, run_index, piece, spot, size, size);
     if (continues) {
       segment->size += narrow(size);
     } else {
-      task_.segments.push_back({piece.address, narrow(at), narrow(size)});
+      task_.segments.push_back({piece.address, narrow(spot.at), narrow(size)});
     }
-    task_.filled = std::max(task_.filled, narrow(align_up(at + size, block)));
     overhead_ += cost;
-    last_entry_ = piece.entry;
     return size;
+  }
+
+  void add_steps(const Run& run, std::uint32_t run_index, Piece piece) {
+    const BoxPattern& pattern = *run.patterns[piece.entry];
+    for (;;) {
+      const std::uint64_t steps = stage_steps(run, run_index, piece, pattern);
+      const bool is_done = steps == pattern.steps_in(piece.size);
+      if (!is_done || task_.payload >= limits_.bytes) flush();
+      if (is_done) return;
+      piece.offset += steps * pattern.step().slot_stride;
+      piece.size -= steps * pattern.step().slot_stride;
+      piece.address += steps * static_cast<std::uint64_t>(pattern.step().stride);
+    }
+  }
+
+  /// Returns how many of the piece's steps it has taken: at least one, if the task was empty.
+  std::uint64_t stage_steps(const Run& run, std::uint32_t run_index, const Piece& piece,
+                            const BoxPattern& pattern) {
+    const bool is_first = task_.extents.empty();
+    const Spot spot = spot_for(run, run_index, piece, /*skew=*/0);
+    const std::uint64_t call = is_first || spot.joins != nullptr ? 0 : limits_.extent_cost;
+    // The table of boxes follows them in the slot.
+    const std::uint64_t cost = call + (pattern.boxes.size() * sizeof(cuda::Box)) + kernel_word;
+    std::uint64_t size = 0;
+    if (std::max<std::uint64_t>(task_.filled, spot.at) + overhead_ + cost + run.choice.block <=
+        limits_.bytes) {
+      size = fit(piece, spot.at + overhead_ + cost, run.choice.block);
+    }
+    // Short pieces stay whole, and so can join into one box.
+    if (!is_first && size != piece.size && piece.size < limits_.bytes / 4) return 0;
+    const std::uint64_t steps = std::max<std::uint64_t>(pattern.steps_in(size), is_first ? 1 : 0);
+    if (steps == 0) return 0;
+
+    const bool may_join = !is_first && last_entry_ == piece.entry;
+    const std::size_t added =
+        pattern.append(task_.boxes, piece.address, narrow(spot.at), steps, may_join);
+    overhead_ += call + (added * sizeof(cuda::Box));
+    occupy(run, run_index, piece, spot, pattern.size_of(steps), steps * pattern.step_payload);
+    task_.payload += steps * pattern.step_payload;
+    return steps;
   }
 
   const TaskLimits limits_;
@@ -189,6 +242,7 @@ class Packers {
   Packers(const TaskLimits& limits, bool keep_order, std::vector<Task>& finished)
       : keep_order_(keep_order),
         staged_(Way::staged, for_workers(limits), finished),
+        boxed_(Way::staged, for_workers(limits), finished),
         in_place_(Way::in_place, for_workers(limits), finished),
         mapped_(Way::mapped, for_windows(limits), finished),
         cufile_(Way::cufile, for_windows(limits), finished) {}
@@ -199,7 +253,9 @@ class Packers {
       if (keep_order_ && std::exchange(latest_, &packer) != &packer) flush();
       packer.add(run, index, part);
     };
-    if (run.choice.route == Route::cufile) {
+    if (!run.patterns.empty()) {
+      give(boxed_, piece);
+    } else if (run.choice.route == Route::cufile) {
       give(cufile_, piece);
     } else if (run.choice.route == Route::mapped && run.place != 0) {
       give(mapped_, piece);
@@ -213,7 +269,7 @@ class Packers {
   }
 
   void flush() {
-    for (Packer* packer : {&staged_, &in_place_, &mapped_, &cufile_}) packer->flush();
+    for (Packer* packer : {&staged_, &boxed_, &in_place_, &mapped_, &cufile_}) packer->flush();
   }
 
  private:
@@ -223,11 +279,12 @@ class Packers {
   // The extents of such a task are queued together, and so share one round trip.
   static TaskLimits for_windows(const TaskLimits& limits) {
     return {std::max(for_workers(limits).bytes, limits.window_bytes),
-            std::min(limits.extent_cost, widest_gap)};
+            std::min(limits.extent_cost, widest_read_gap)};
   }
 
   const bool keep_order_;
   Packer staged_;
+  Packer boxed_;
   Packer in_place_;
   Packer mapped_;
   Packer cufile_;

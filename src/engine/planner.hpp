@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cuda/kernels/move_segments.hpp"
+#include "engine/arrays/box_pattern.hpp"
 #include "engine/piece.hpp"
 #include "storage/backend.hpp"
 
@@ -13,6 +14,9 @@ namespace headrace::engine {
 using cuda::Segment;
 using storage::Direction;
 
+/// Reading this much that nobody wants is cheaper than a second system call.
+inline constexpr std::uint64_t widest_read_gap = 2 * KiB;
+
 /// Pieces of one file that go one way, to or from the host or one context.
 struct Run {
   std::uint32_t target = 0;
@@ -20,11 +24,14 @@ struct Run {
   std::uint32_t place = 0;  ///< 0 for the host; otherwise a context's position plus one.
   storage::Choice choice = {};
   Pieces pieces = {};  ///< By ascending offset, none empty.
+  /// By a piece's entry. Empty if the pieces are plain copies, and otherwise none of them is.
+  std::span<const BoxPattern* const> patterns = {};
 };
 
 enum class Way : std::uint8_t {
   in_place,  ///< The backend moves the bytes to or from the caller's host memory.
-  staged,    ///< The backend's side is a slot, and segments join that to the caller's memory.
+  staged,    ///< The backend's side is a slot, and segments or boxes join that to the caller's
+             ///< memory.
   mapped,    ///< The GPU copies from a mapping of the file.
   cufile,
 };
@@ -45,7 +52,8 @@ struct Task {
   std::vector<Part> parts = {};
   std::vector<storage::Extent> extents = {};
   std::vector<Segment> segments = {};
-  std::uint32_t filled = 0;  ///< The bytes of its slot that the extents may touch.
+  std::vector<cuda::Box> boxes = {};  ///< A task has segments or boxes, never both.
+  std::uint32_t filled = 0;           ///< The bytes of its slot that the extents may touch.
   std::uint64_t payload = 0;
 };
 

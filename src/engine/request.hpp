@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "engine/arrays/box_pattern.hpp"
+#include "engine/arrays/strided_overlap.hpp"
 #include "engine/piece.hpp"
 #include "headrace/batch.hpp"
 #include "storage/backend.hpp"
@@ -30,7 +33,7 @@ struct Target {
   const std::string& location() const;
 };
 
-/// One call that added pieces: they share a file, a direction and a span.
+/// Consecutive pieces of one call, which share a file, a direction and a span.
 struct Entry {
   std::uint32_t target = 0;
   Direction direction = Direction::read;
@@ -38,6 +41,14 @@ struct Entry {
   Span span;
   std::size_t first = 0;
   std::size_t count = 0;
+  /// Of an array, which is never read short. One array may be several entries in a row.
+  std::shared_ptr<const Footprint> array = {};
+  std::shared_ptr<const BoxPattern> pattern = {};  ///< Null if its pieces are plain copies.
+
+  /// The bytes of one of its pieces, without those that are skipped.
+  std::uint64_t payload(const Piece& piece) const {
+    return pattern ? pattern->steps_in(piece.size) * pattern->step_payload : piece.size;
+  }
 };
 
 /// Everything that a transfer is asked to do, in the order in which it was asked.
@@ -50,6 +61,14 @@ struct Request {
   /// the number of targets to add it.
   void add(std::size_t index, Target target, Direction direction, const Span& span,
            const Ranges& ranges, bool from_end = false);
+  /// The same for ranges in `count` locations. `find_target(location)` is called once for each that
+  /// is used, and gives its position in `targets`. What it adds there is for the caller to remove.
+  void add_from_list(std::size_t count, const std::function<std::size_t(std::size_t)>& find_target,
+                     Direction direction, const Span& span, const Ranges& ranges);
+
+  /// The same for an array, of a target that is there already.
+  void add(std::size_t index, Direction direction, const Span& span, const Placement& placement,
+           const Transform& transform);
 
   std::span<Piece> pieces_of(const Entry& entry) {
     return std::span(pieces).subspan(entry.first, entry.count);

@@ -45,7 +45,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
 
   void start_planned() noexcept {
     adopt(job_->outcome().shared_from_this());
-    const bool is_empty = job_->tasks().empty() && job_->remote_runs().empty();
+    const bool is_empty = job_->tasks().empty() && !job_->has_remote_half();
     step(is_empty ? &Transfer::move_planned : &Transfer::await_position);
   }
 
@@ -202,7 +202,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     if (position_ != nullptr) permits_.track(job_->tasks());
     const auto visit = [this, job = job_.get(), tasks = std::span(job_->tasks())](
                            Sweep::Cursor& cursor) { move_tasks(*job, tasks, permits_, cursor); };
-    if (!job_->remote_runs().empty()) {
+    if (job_->has_remote_half()) {
       const auto start = [this, count, visit](std::size_t half, const Done& done) {
         if (half == 0) return move_remote(*job_, [done] { done(nullptr); });
         local_half_ended_ = done;

@@ -60,7 +60,7 @@ CufileCalls::~CufileCalls() {
   if (direction() == Direction::write) backend_.note_change();
 }
 
-void CufileCalls::settle() const {
+void CufileCalls::check() const {
   if (direction() == Direction::write) backend_.note_change();  // Before a stream goes on.
   const auto failed =
       std::find_if(calls_.begin(), calls_.end(), [](const Call& call) { return call.result < 0; });
@@ -76,6 +76,12 @@ void CufileCalls::settle() const {
         base::fail_io(EIO, action(call), backend_.location(), cause);
       base::fail<EndOfFile>("cannot {} '{}': {}", action(call), backend_.location(), cause);
     }
+  }
+}
+
+void CufileCalls::settle() const {
+  check();
+  for (const Call& call : calls_) {
     job_.outcome().count(direction(), Route::cufile, call.size,
                          /*staged=*/task_.place != 0 && !call.registration);
   }
@@ -84,6 +90,20 @@ void CufileCalls::settle() const {
 std::string CufileCalls::action(const Call& call) const {
   return base::format("{} bytes [{}, {}) of", direction() == Direction::read ? "read" : "write",
                       call.file_offset, call.file_offset + static_cast<off_t>(call.size));
+}
+
+void stage_through_cufile(const Job& job, const Task& task, Task::Part part,
+                          std::span<const storage::Extent> extents, std::byte* slot,
+                          base::RouteBytes& moved) {
+  Task in_slot = {.direction = task.direction, .way = Way::cufile, .parts = {part}};
+  for (storage::Extent extent : extents) {
+    extent.at += base::address_of(slot);
+    in_slot.extents.push_back(extent);
+  }
+  CufileCalls calls(job, in_slot);
+  calls.run();
+  calls.check();
+  for (const storage::Extent& extent : extents) moved[Route::cufile] += extent.payload;
 }
 
 }  // namespace headrace::engine

@@ -34,7 +34,9 @@ class CufileCalls {
   /// Makes blocking calls for whatever has neither moved nor failed.
   void run();
   void queue(CUstream stream);
-  /// Throws unless every call has moved all its bytes, and counts them. Never calls CUDA.
+  /// Throws unless every call has moved all its bytes. Never calls CUDA.
+  void check() const;
+  /// The same, and counts them.
   void settle() const;
 
  private:
@@ -46,5 +48,10 @@ class CufileCalls {
   std::shared_ptr<const cuda::CufileHandle> file_;
   std::vector<Call> calls_;
 };
+
+/// The file's side of one part of a staged task, as `Backend::move` is for the other routes.
+void stage_through_cufile(const Job& job, const Task& task, Task::Part part,
+                          std::span<const storage::Extent> extents, std::byte* slot,
+                          base::RouteBytes& moved);
 
 }  // namespace headrace::engine

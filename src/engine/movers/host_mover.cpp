@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "base/settings.hpp"
+#include "engine/arrays/box_on_host.hpp"
 #include "engine/movers/mover.hpp"
 #include "memory/staging_pool.hpp"
 
@@ -43,11 +44,13 @@ void move_on_host(const Job& job, const Task& task, std::byte* slot) {
   if (staged && task.direction == Direction::write) {
     for (const auto& [address, at, size] : task.segments)
       std::memcpy(slot + at, base::pointer_to(address), size);
+    for (const cuda::Box& box : task.boxes) move_box(box, slot, /*gather=*/true);
   }
   const base::RouteBytes moved = job.access(task, slot);
   if (staged && task.direction == Direction::read) {
     for (const auto& [address, at, size] : task.segments)
       std::memcpy(base::pointer_to(address), slot + at, size);
+    for (const cuda::Box& box : task.boxes) move_box(box, slot, /*gather=*/false);
   }
   job.outcome().count(task.direction, moved, staged);
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/failure.hpp"
+#include "cuda/boxes.hpp"
 #include "cuda/scatter.hpp"
 
 namespace headrace::engine {
@@ -38,9 +40,12 @@ SlotCopy::SlotCopy(const Task& task, const SlotView& slot, Context context)
   if (rows_ != 0 && !(fits && slot.device != 0 && cuda::has_scatter_kernel(context))) rows_ = 0;
 }
 
-std::size_t SlotCopy::table_bytes(const Task& task) { return rows_for(task, 0) * sizeof(Segment); }
+std::size_t SlotCopy::table_bytes(const Task& task) {
+  return (rows_for(task, 0) * sizeof(Segment)) + (task.boxes.size() * sizeof(cuda::Box));
+}
 
 void SlotCopy::write_table() const {
+  if (!task_.boxes.empty()) cuda::write_box_table(task_.boxes, slot_.host + table_offset(task_));
   if (rows_ == 0) return;
   std::byte* next = slot_.host + table_offset(task_);
   for (const Segment& segment : task_.segments) {
@@ -56,6 +61,17 @@ void SlotCopy::write_table() const {
 void SlotCopy::queue(CUstream stream) const {
   const cuda::Driver& calls = cuda::driver();
   const bool upload = task_.direction == Direction::read;
+  if (!task_.boxes.empty()) {
+    if (slot_.device == 0)
+      throw OutOfMemory(
+          "a GPU can only cast or rearrange through pinned memory, and none can be had");
+    if (!cuda::has_scatter_kernel(context_)) {
+      base::fail<UnsupportedOperation>(
+          "the driver has refused the kernel that casts and rearranges");
+    }
+    cuda::launch_boxes(context_, stream, slot_.device + table_offset(task_), task_.boxes.size(),
+                       cuda::count_blocks(task_.boxes), slot_.device, /*gather=*/!upload);
+  }
   for (const Segment& segment : task_.segments) {
     if (rows_ != 0 && is_short(segment)) continue;
     std::byte* staged = slot_.host + segment.at;

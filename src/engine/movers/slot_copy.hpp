@@ -16,7 +16,7 @@ inline constexpr const char* unpinned_reason =
 
 /// The GPU's side of a staged task. Long segments go by the copy engines. Each such copy costs
 /// microseconds, so many short ones go by one kernel, which finds their table behind them in the
-/// slot.
+/// slot. So do boxes.
 class SlotCopy {
  public:
   SlotCopy(const Task& task, const SlotView& slot, Context context);

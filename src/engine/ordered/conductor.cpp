@@ -245,7 +245,8 @@ bool Conductor::send_to_network(Chore chore) noexcept {
   const auto [task, slot] =
       stages_[chore.stage]->access_of(chore.phase == Phase::after, chore.number);
   if (task == nullptr || outcome_->stopping() || !job_.is_remote(*task)) return false;
-  move_remote(job_, *task, slot, come_back);
+  const TaskInSlot one = {task, slot};
+  move_remote(job_, {&one, 1}, come_back);
   return true;
 }
 

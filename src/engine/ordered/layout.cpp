@@ -17,7 +17,7 @@ constexpr std::uint64_t slot_alignment = 64 * KiB;  // Suits any block size.
 
 /// Where a task would go so that its first segment follows on from the load's last one.
 std::optional<std::uint64_t> seamless_position(const Load& load, const Task& task) {
-  if (!task.continues) return {};
+  if (!task.continues || load.whole.segments.empty()) return {};
   const Segment& last = load.whole.segments.back();
   const std::uint64_t end = last.at + last.size;
   if (end != load.whole.filled || end < task.segments.front().at) return {};
@@ -35,6 +35,10 @@ void append(Load& load, const Task& task, std::uint32_t at, bool seamless) {
   }
   for (const Segment& segment : segments) {
     load.whole.segments.push_back({segment.address, at + segment.at, segment.size});
+  }
+  for (cuda::Box box : task.boxes) {
+    box.at += at;
+    load.whole.boxes.push_back(box);
   }
   load.whole.filled = at + task.filled;
 }
@@ -70,6 +74,7 @@ Layout lay_out(std::span<const Task> tasks, std::uint64_t staging_bytes) {
       const auto seamless = seamless_position(load, task);
       const std::uint64_t at = seamless.value_or(base::align_up(load.whole.filled, slot_alignment));
       if (load.whole.direction == task.direction && load.whole.place == task.place &&
+          load.whole.boxes.empty() == task.boxes.empty() &&
           base::align_up(at + task.filled, sizeof(Segment)) + table <= layout.buffer_bytes) {
         append(load, task, static_cast<std::uint32_t>(at), seamless.has_value());
         continue;

@@ -62,6 +62,7 @@ class LoadStage final : public Stage {
     if (chore == 0) copy_.write_table();
     if (!reads()) return;
     const auto& [task, at] = load_.members[chore];
+    if (!task->boxes.empty()) std::memset(buffer_ + at, 0, task->filled);
     for (const Segment& segment : task->segments)
       std::memset(buffer_ + at + segment.at, 0, segment.size);
   }

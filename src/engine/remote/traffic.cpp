@@ -1,6 +1,7 @@
 #include "engine/remote/traffic.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "engine/remote/foresight.hpp"
 #include "engine/sort.hpp"
@@ -49,21 +50,32 @@ void open_remote(const Job& job, Then then) noexcept {
 }
 
 void move_remote(const Job& job, Then then) noexcept {
-  move_runs(job, job.remote_runs(), /*counts=*/true, std::move(then));
+  const auto start = [&job](std::size_t half, const Done& done) {
+    const Then ended = [done] { done(nullptr); };
+    half == 0 ? move_runs(job, job.remote_runs(), /*counts=*/true, ended)
+              : move_through_buffers(job, ended);
+  };
+  fan_out(2, 2, job.outcome(), start, std::move(then));
 }
 
-void move_remote(const Job& job, const Task& task, const std::byte* slot, Then then) noexcept {
-  std::vector<Run> runs;
-  std::span<const storage::Extent> extents = task.extents;
-  for (const Task::Part& part : task.parts) {
-    if (const Run& whole = job.run_of(part); whole.choice.route == Route::remote) {
-      Run& run = runs.emplace_back(Run{.target = whole.target, .direction = task.direction});
-      for (const storage::Extent& extent : extents.first(part.extents)) {
-        run.pieces.push_back({extent.offset, extent.size, base::address_of(extent.in(slot)), 0});
+void move_remote(const Job& job, std::span<const TaskInSlot> tasks, Then then) noexcept {
+  std::map<std::pair<Direction, std::uint32_t>, Pieces> by_object;
+  for (const auto& [task, slot] : tasks) {
+    std::span<const storage::Extent> extents = task->extents;
+    for (const Task::Part& part : task->parts) {
+      if (const Run& run = job.run_of(part); run.choice.route == Route::remote) {
+        Pieces& pieces = by_object[{run.direction, run.target}];
+        for (const storage::Extent& extent : extents.first(part.extents)) {
+          pieces.push_back({extent.offset, extent.size, base::address_of(extent.in(slot)), 0});
+        }
       }
-      sort_by(run.pieces, [](const Piece& piece) { return piece.offset; });
+      extents = extents.subspan(part.extents);
     }
-    extents = extents.subspan(part.extents);
+  }
+  std::vector<Run> runs;
+  for (auto& [key, pieces] : by_object) {
+    sort_by(pieces, [](const Piece& piece) { return piece.offset; });
+    runs.push_back({.target = key.second, .direction = key.first, .pieces = std::move(pieces)});
   }
   move_runs(job, runs, /*counts=*/false, std::move(then));
 }

@@ -17,9 +17,16 @@ void open_remote(const Job& job, Then then) noexcept;
 /// Moves and counts the job's remote runs.
 void move_remote(const Job& job, Then then) noexcept;
 
-/// For a job in a stream, whose remote runs are tasks like any other: moves the remote extents of
-/// one, which `Job::access` then only counts. Never calls CUDA.
-void move_remote(const Job& job, const Task& task, const std::byte* slot, Then then) noexcept;
+struct TaskInSlot {
+  const Task* task;
+  std::byte* slot;
+};
+
+/// Moves the remote extents of tasks, which `Job::access` then only counts. Never calls CUDA.
+void move_remote(const Job& job, std::span<const TaskInSlot> tasks, Then then) noexcept;
+
+/// Moves and counts `Job::remote_tasks`. It may throw, having started nothing.
+void move_through_buffers(const Job& job, Then then);
 
 /// Publishes the objects that the job names and has written, or if it has failed discards them.
 void end_remote(const Job& job, Then then) noexcept;
