@@ -15,6 +15,11 @@
 namespace headrace::python {
 namespace {
 
+HEADRACE_PARAMETER(LocationsArg,
+                   "str | bytes | os.PathLike[str] | os.PathLike[bytes] | File | Location | "
+                   "collections.abc.Sequence[str | bytes | os.PathLike[str] | os.PathLike[bytes] | "
+                   "File | Location]");
+
 /// A batch, with the objects that gave its memory.
 class HeldBatch {
  public:
@@ -55,7 +60,8 @@ class HeldBatch {
     const Stream any = to_stream(given);
     const Stream stream = any.in(context_ ? *context_ : blocking([&] { return any.context(); }));
     WatchedStreamFuture future(
-        start(Ordering(after, stream), {.stream = stream, .allow_short = allow_short}), stream);
+        start(Ordering(after, stream), {.stream = stream, .allow_short = allow_short}), stream,
+        given);
     remember(future);
     note_stream(pooled_, given, stream);
     return future;
@@ -63,7 +69,7 @@ class HeldBatch {
 
   /// Shows the garbage collector the arrays, unless a transfer needs them too.
   int traverse(visitproc visit, void* arg) const noexcept {
-    const auto ended = [](const auto& future) { return has_ended(*future); };
+    const auto ended = [](const auto& future) { return WatchedFuture::has_ended(*future); };
     if (submitting_ != 0 || !std::ranges::all_of(started_, ended)) return 0;
     for (const Holds* holds : {pageable_holds_.get(), cuda_holds_.get()}) {
       for (const Hold& hold : *holds) Py_VISIT(hold.referent());
@@ -85,16 +91,8 @@ class HeldBatch {
     int& count;
   };
 
-  static bool has_ended(const Future& future) noexcept {
-    try {
-      return future.done();
-    } catch (const std::exception&) {
-      return true;  // It is the parent's, in a forked child.
-    }
-  }
-
   void remember(const WatchedFuture& future) {
-    while (!started_.empty() && has_ended(*started_.front())) started_.pop_front();
+    while (!started_.empty() && WatchedFuture::has_ended(*started_.front())) started_.pop_front();
     started_.push_back(future.shared());
   }
 
@@ -185,22 +183,60 @@ Integers to_column(nb::handle object, const std::string& name, const Integers& o
   return column;
 }
 
+bool is_one_number(nb::handle object) {
+  if (PyLong_Check(object.ptr())) return true;
+  // An array has `__index__` too, whatever its shape.
+  return PyIndex_Check(object.ptr()) != 0 &&
+         nb::getattr(object, "ndim", nb::int_(0)).equal(nb::int_(0));
+}
+
+bool is_list_of_locations(nb::handle object) {
+  return PySequence_Check(object.ptr()) != 0 && !nb::isinstance<nb::str>(object) &&
+         !nb::isinstance<nb::bytes>(object) && !nb::hasattr(object, "__fspath__");
+}
+
+std::vector<Location> to_locations(nb::handle list, const nb::kwargs& options) {
+  if (!is_list_of_locations(list))
+    wrong_type("with location_indices, location must be a list", list);
+  const nb::tuple items(list);
+  std::vector<Location> locations;
+  locations.reserve(items.size());
+  for (const nb::handle item : items) locations.push_back(to_location(item, options));
+  return locations;
+}
+
 template <Use use>
-Chained add_ranges(Self self, LocationArg location, MemoryArg object, IntegersArg offsets,
-                   IntegersArg sizes, IntegersArg span_offsets, const nb::kwargs& options) {
-  const Location where = to_location(location, options);
+Chained add_ranges(Self self, LocationsArg location, MemoryArg object, IntegersArg offsets,
+                   IntegersArg sizes, IntegersArg span_offsets, IntegersArg location_indices,
+                   const nb::kwargs& options) {
   const Integers starts(offsets, "offsets");
-  const Integers lengths = to_column(sizes, "sizes", starts);
-  Ranges ranges = {.offsets = starts.values(), .sizes = lengths.values()};
-  std::optional<Integers> places;
-  if (!span_offsets.is_none()) {
-    places = to_column(span_offsets, use == Use::source ? "data_offsets" : "out_offsets", starts);
-    ranges.span_offsets = places->values();
+  Ranges ranges = {.offsets = starts.values()};
+  std::deque<Integers> columns;
+  const auto column = [&](nb::handle given, const char* name) {
+    return columns.emplace_back(to_column(given, name, starts)).values();
+  };
+  if (is_one_number(sizes)) {
+    ranges.size = to_count(sizes, "sizes");
+  } else {
+    ranges.sizes = column(sizes, "sizes");
   }
-  self.p->add(object, use, [&](Batch& batch, const Span& span) {
-    use == Use::destination ? batch.read_ranges(where, span, ranges)
-                            : batch.write_ranges(where, span, ranges);
-  });
+  if (!span_offsets.is_none()) {
+    ranges.span_offsets = column(span_offsets, use == Use::source ? "data_offsets" : "out_offsets");
+  }
+  const auto add_to = [&](const auto& where) {
+    self.p->add(object, use, [&](Batch& batch, const Span& span) {
+      use == Use::destination ? batch.read_ranges(where, span, ranges)
+                              : batch.write_ranges(where, span, ranges);
+    });
+  };
+  if (!location_indices.is_none()) {
+    ranges.location_indices = column(location_indices, "location_indices");
+    add_to(to_locations(location, options));
+  } else if (is_list_of_locations(location)) {
+    throw nb::type_error("a list of locations needs location_indices, one for each range");
+  } else {
+    add_to(to_location(location, options));
+  }
   return self.h;
 }
 
@@ -222,14 +258,17 @@ void bind_batch(nb::module_& module) {
       .def("read_tail", add_tail, "location"_a, "out"_a, "options"_a,
            "Add a read that fills `out` with the file's last bytes, such as a footer.")
       .def("read_ranges", add_ranges<Use::destination>, "location"_a, "out"_a, "offsets"_a,
-           "sizes"_a, "out_offsets"_a = nb::none(), "options"_a,
+           "sizes"_a, "out_offsets"_a = nb::none(), nb::kw_only(),
+           "location_indices"_a = nb::none(), "options"_a,
            "Add a read for each range. All figures are bytes, in integer arrays or sequences.\n\n"
-           "The ranges land at `out_offsets`, or else one after another from the start of `out`.")
+           "The ranges land at `out_offsets`, or else one after another from the start of `out`.\n"
+           "`sizes` may be one number for all. With `location_indices`, `location` is a list, and\n"
+           "each range is in the location that its index names. Only those are opened.")
       .def("write", add_piece<Use::source>, "location"_a, "data"_a, "offset"_a = 0, "options"_a,
            "Add a write of `data` at byte `offset`. A path is created, and never truncated.")
       .def("write_ranges", add_ranges<Use::source>, "location"_a, "data"_a, "offsets"_a, "sizes"_a,
-           "data_offsets"_a = nb::none(), "options"_a,
-           "Add a write for each range, as `read_ranges` adds reads.")
+           "data_offsets"_a = nb::none(), nb::kw_only(), "location_indices"_a = nb::none(),
+           "options"_a, "Add a write for each range, as `read_ranges` adds reads.")
       .def("submit", &HeldBatch::submit, "stream"_a = nb::none(), "allow_short"_a = false,
            nb::kw_only(), "after"_a = nb::none(),
            "Start the transfer, after the work now queued on its memory's streams, or `after`.\n\n"

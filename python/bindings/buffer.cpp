@@ -66,8 +66,16 @@ Buffer make_view(MemoryArg object, ShapeArg shape, DTypeArg dtype, PlaceArg cont
   Buffer view = view_in(whole.span(), extents, type, place.context);
   if (loan != nullptr) loan->give_to(view);
   // Without an address, only its place tells what kind of memory a buffer is.
-  if (address != 0 || !whole.device().context) return view;
-  return Buffer::empty(std::move(extents), {.dtype = type, .device = place});
+  if (address == 0 && whole.device().context) {
+    return Buffer::empty(std::move(extents), {.dtype = type, .device = place});
+  }
+  return loan != nullptr ? std::move(view) : Loan::derive(object, whole.span(), std::move(view));
+}
+
+Buffer slice_of(nb::pointer_and_handle<Buffer> self, CountArg offset, CountArg size) {
+  const std::uint64_t start = to_count(offset, "offset");
+  const std::uint64_t length = to_count(size, "size");
+  return Loan::derive(self.h, self.p->span(), self.p->slice(start, length));
 }
 
 Buffer view_address(CountArg address, CountArg length, nb::handle owner, bool read_only,
@@ -164,12 +172,8 @@ void bind_buffer(nb::module_& module) {
       .def_prop_ro(
           "read_only", [](const Buffer& self) { return self.span().read_only(); },
           "Whether the memory can only be a source.")
-      .def(
-          "slice",
-          [](const Buffer& self, CountArg offset, CountArg size) {
-            return self.slice(to_count(offset, "offset"), to_count(size, "size"));
-          },
-          "offset"_a, "size"_a, "`size` bytes from byte `offset`, as uint8 in the same memory.")
+      .def("slice", slice_of, "offset"_a, "size"_a,
+           "`size` bytes from byte `offset`, as uint8 in the same memory.")
       .def_static(
           "from_address", view_address, "address"_a, "size"_a, "owner"_a = nb::none(),
           nb::kw_only(), "read_only"_a = false, "context"_a = nb::none(),

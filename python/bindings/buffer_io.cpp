@@ -1,3 +1,6 @@
+#include <array>
+#include <utility>
+
 #include "exports.hpp"
 #include "headrace/buffer_reader.hpp"
 #include "headrace/buffer_writer.hpp"
@@ -56,12 +59,32 @@ std::size_t with_memory(MemoryArg object, Use use, const Unlocking<T>& self, Mov
   return moved;
 }
 
+/// Calls `cut(reader)`, and returns a slice that does not depend on the reader.
+template <class Cut>
+Buffer slice_from(const Unlocking<BufferReader>& self, Cut cut) {
+  const Span kept = self.lent;
+  return Loan::derive_beside(kept, blocking([&] { return cut(*self.inner); }));
+}
+
+// Whatever uses the memory is a call on the object, which is then no garbage.
+template <class T>
+int traverse_io(PyObject* self, visitproc visit, void* arg) noexcept {
+  Py_VISIT(Py_TYPE(self));
+  PyObject* buffer =
+      nb::inst_ready(self) ? Loan::parent_of(nb::inst_ptr<Unlocking<T>>(self)->lent) : nullptr;
+  Py_VISIT(buffer);
+  return 0;
+}
+
 template <class T>
 nb::class_<Unlocking<T>> bind_shared(nb::module_& module, const char* name) {
-  nb::class_<Unlocking<T>> type(module, name);
+  const std::array<PyType_Slot, 2> slots = {
+      {{Py_tp_traverse, reinterpret_cast<void*>(traverse_io<T>)}, {0, nullptr}}};
+  nb::class_<Unlocking<T>> type(module, name, nb::type_slots(slots.data()));
   type.def(
           "__init__",
-          [](Unlocking<T>* self, const Buffer& buffer) {
+          [](Unlocking<T>* self, nb::pointer_and_handle<Buffer> given) {
+            const Buffer buffer = Loan::derive(given.h, given.p->span(), *given.p);
             const Span& span = buffer.span();
             new (self) Unlocking<T>{share_unlocking<T>(buffer), span.context(),
                                     span.guard() != nullptr ? span : Span()};
@@ -72,7 +95,7 @@ nb::class_<Unlocking<T>> bind_shared(nb::module_& module, const char* name) {
       .def("seek", without_gil(&T::seek), "position"_a)
       .def("close", [](Unlocking<T>& self) {
         blocking([&] { self.inner->close(); });
-        self.lent = {};
+        const Span last = std::exchange(self.lent, {});
       });
   return type;
 }
@@ -82,8 +105,19 @@ nb::class_<Unlocking<T>> bind_shared(nb::module_& module, const char* name) {
 void bind_buffer_io(nb::module_& module) {
   using Reader = Unlocking<BufferReader>;
   bind_shared<BufferReader>(module, "BufferReader")
-      .def("read_buffer", without_gil(&BufferReader::read_buffer), "size"_a)
-      .def("read_buffer_at", without_gil(&BufferReader::read_buffer_at), "offset"_a, "size"_a)
+      .def(
+          "read_buffer",
+          [](const Reader& self, std::size_t size) {
+            return slice_from(self, [&](BufferReader& inner) { return inner.read_buffer(size); });
+          },
+          "size"_a)
+      .def(
+          "read_buffer_at",
+          [](const Reader& self, std::size_t offset, std::size_t size) {
+            return slice_from(
+                self, [&](BufferReader& inner) { return inner.read_buffer_at(offset, size); });
+          },
+          "offset"_a, "size"_a)
       .def(
           "read",
           [](const Reader& self, MemoryArg out) {

@@ -64,7 +64,7 @@ WatchedStreamFuture queue_copy(MemoryArg destination, MemoryArg source, StreamAr
   const std::optional<Context> context = context_of(to, from);
   const After& wait = ordering.finish(context);
   const Stream stream = any.in(context ? *context : blocking([&] { return any.context(); }));
-  WatchedStreamFuture future(blocking([&] { return copy(to, from, stream, wait); }), stream);
+  WatchedStreamFuture future(blocking([&] { return copy(to, from, stream, wait); }), stream, given);
   note_stream(lenders, given, stream);
   return future;
 }

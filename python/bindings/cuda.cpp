@@ -4,6 +4,7 @@
 #include "interpreter.hpp"
 #include "memory.hpp"
 #include "ordering.hpp"
+#include "wrapped.hpp"
 
 namespace headrace::python {
 namespace {
@@ -13,32 +14,21 @@ T* to_handle(nb::handle number) {
   return reinterpret_cast<T*>(to_count(number, "handle"));  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// Calls `release`, unless it is None, and keeps `kept` until then.
-std::function<void()> releaser(nb::handle release, nb::handle kept) {
-  if (!release.is_none() && PyCallable_Check(release.ptr()) == 0) {
-    wrong_type("release must be callable", release);
-  }
-  return [both = share(std::pair(nb::borrow(release), nb::borrow(kept)))] {
-    const EnterPython python;
-    if (python && !both->first.is_none()) call_and_report(both->first, nb::tuple());
-  };
-}
-
-Stream wrap_stream(StreamArg object, nb::handle release) {
-  Stream stream = to_stream(object);
+WrappedStream wrap_stream(StreamArg object, nb::handle release) {
+  const Stream stream = to_stream(object);
   remember_stream(object, /*is_new=*/false);
-  if (release.is_none()) return stream;
-  return Stream::wrap(stream.handle(), stream.context(), releaser(release, object));
+  std::optional<Context> context;
+  if (!release.is_none() || nb::isinstance<Stream>(object)) context = stream.context();
+  return {Stream::wrap(stream.handle(), context), context, object, release};
 }
 
-Event wrap_event(nb::handle object, PlaceArg device, nb::handle release) {
+WrappedEvent wrap_event(nb::handle object, PlaceArg device, nb::handle release) {
   const Context context = to_context(device);
-  if (PyLong_Check(object.ptr())) {
-    return Event::wrap(to_handle<CUevent_st>(object), context, releaser(release, object));
-  }
-  const std::optional<Event> event = to_event(object, context);
+  const std::optional<Event> event = PyLong_Check(object.ptr())
+                                         ? Event::wrap(to_handle<CUevent_st>(object), context)
+                                         : to_event(object, context);
   if (!event) throw InvalidArgument("the event has no handle until it is first recorded");
-  return Event::wrap(event->handle(), event->context(), releaser(release, object));
+  return {Event::wrap(event->handle(), event->context()), event->context(), object, release};
 }
 
 template <class T>
@@ -253,6 +243,10 @@ void bind_cuda(nb::module_& module) {
   nb::class_<Context> context(module, "Context", "A CUDA context. No call needs it to be current.");
   nb::class_<Stream> stream(module, "Stream", nb::is_weak_referenceable(), "A CUDA stream.");
   nb::class_<Event> event(module, "Event", nb::is_weak_referenceable(), "A CUDA event.");
+  const nb::class_<WrappedStream, Stream> wrapped_stream(
+      module, "WrappedStream", nb::type_slots(WrappedStream::slots()), "From `Stream.wrap`.");
+  const nb::class_<WrappedEvent, Event> wrapped_event(
+      module, "WrappedEvent", nb::type_slots(WrappedEvent::slots()), "From `Event.wrap`.");
   bind_device(device);
   bind_context(context);
   bind_stream(stream);

@@ -49,7 +49,7 @@ bool asks_for(int flags, int request) { return (flags & request) == request; }
 
 /// What a `Py_buffer` holds.
 struct Lent {
-  Span span;
+  Loan::Dependent dependent;
   std::vector<Py_ssize_t> extents;
 };
 
@@ -95,7 +95,8 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) noexcept {
     return -1;
   }
   try {
-    view->internal = new Lent{buffer.span(), std::vector<Py_ssize_t>(2 * buffer.shape().size())};
+    view->internal = new Lent{Loan::Dependent(buffer.span()),
+                              std::vector<Py_ssize_t>(2 * buffer.shape().size())};
   } catch (const std::bad_alloc&) {
     PyBuffer_Release(view);
     PyErr_NoMemory();
@@ -174,7 +175,9 @@ nb::any to_numpy(nb::handle self, const nb::args& arguments, const nb::kwargs& k
 bool may_have_interface_views(nb::handle self) {
   // The caller's name for it, and the call's argument, which from 3.14 on may be borrowed.
   constexpr Py_ssize_t own_references = PY_VERSION_HEX < 0x030e0000 ? 2 : 1;
-  return described().contains(self.ptr()) && Py_REFCNT(self.ptr()) > own_references;
+  // `close` deals with these, and waits for a finished transfer that has yet to let go.
+  const auto known = static_cast<Py_ssize_t>(Loan::dependents_of(nb::cast<const Buffer&>(self)));
+  return described().contains(self.ptr()) && Py_REFCNT(self.ptr()) > own_references + known;
 }
 
 const PyType_Slot* buffer_slots() {

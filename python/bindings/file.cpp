@@ -67,7 +67,7 @@ WatchedStreamFuture queue_transfer(const File& file, MemoryArg object, CountArg 
     const Stream own = queued.stream();
     return std::pair(std::move(queued).detach(), own);
   });
-  WatchedStreamFuture watched(std::move(future), placed);
+  WatchedStreamFuture watched(std::move(future), placed, given);
   note_stream({&lender, 1}, given, placed);
   return watched;
 }

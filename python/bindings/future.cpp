@@ -1,6 +1,7 @@
 #include "future.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <string>
 #include <unordered_set>
@@ -95,10 +96,15 @@ nb::str describe_future(nb::pointer_and_handle<WatchedFuture> self) {
   }
 }
 
+int traverse_stream_future(PyObject* self, visitproc visit, void* arg) noexcept {
+  Py_VISIT(Py_TYPE(self));
+  return nb::inst_ready(self) ? nb::inst_ptr<WatchedStreamFuture>(self)->traverse(visit, arg) : 0;
+}
+
 }  // namespace
 
-WatchedFuture::WatchedFuture(Future future, std::optional<Stream> stream)
-    : future_(std::make_shared<const Future>(std::move(future))), kept_(std::move(stream)) {
+WatchedFuture::WatchedFuture(Future future, nb::handle kept)
+    : future_(std::make_shared<const Future>(std::move(future))), kept_(nb::borrow(kept)) {
   watched_futures().insert(future_.get());
 }
 
@@ -108,12 +114,25 @@ WatchedFuture::~WatchedFuture() {
     if (future_->done()) {
       warn_of(unseen_failure_of(*future_));
     } else {
-      future_->add_done_callback(
-          [kept = kept_](const Future& done) { warn_of(unseen_failure_of(done)); });
+      future_->add_done_callback([kept = kept_.is_valid() ? share(kept_) : nullptr](
+                                     const Future& done) { warn_of(unseen_failure_of(done)); });
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // A forked child cannot use its parent's future, and the parent does the warning.
   }
+}
+
+bool WatchedFuture::has_ended(const Future& future) noexcept {
+  try {
+    return future.done();
+  } catch (const std::exception&) {
+    return true;
+  }
+}
+
+int WatchedFuture::traverse(visitproc visit, void* arg) const noexcept {
+  if (future_ && has_ended(*future_)) Py_VISIT(kept_.ptr());
+  return 0;
 }
 
 void warn_of_unseen_failures() {
@@ -211,8 +230,10 @@ void bind_future(nb::module_& module) {
           "For asyncio: cancel the transfer and, if that is possible, wait until it has stopped.")
       .def("__repr__", describe_future);
 
+  const std::array<PyType_Slot, 2> slots = {
+      {{Py_tp_traverse, reinterpret_cast<void*>(traverse_stream_future)}, {0, nullptr}}};
   nb::class_<WatchedStreamFuture, WatchedFuture>(
-      module, "StreamFuture",
+      module, "StreamFuture", nb::type_slots(slots.data()),
       "A transfer that has its place in a CUDA stream, which it keeps alive.\n\n"
       "It cannot be cancelled, `result` waits for the transfer alone, and dropping it never\n"
       "blocks. If a read fails, the stream goes on with zeros in the rest of device memory.")

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "convert.hpp"
 #include "headrace/future.hpp"
 #include "headrace/stream.hpp"
 #include "report.hpp"
@@ -14,8 +15,8 @@ namespace headrace::python {
 /// it with the GIL held.
 class WatchedFuture {
  public:
-  /// Keeps `stream` until it is dropped and the transfer has finished.
-  explicit WatchedFuture(Future future, std::optional<Stream> stream = {});
+  /// Keeps the object `kept`, if any, until it is dropped and the transfer has finished.
+  explicit WatchedFuture(Future future, nb::handle kept = {});
   WatchedFuture(WatchedFuture&&) noexcept = default;
   /// Warns of a failure that nobody has seen, now or when it happens.
   ~WatchedFuture();
@@ -25,18 +26,23 @@ class WatchedFuture {
 
   std::uint64_t result(std::optional<Future::Seconds> timeout) const;
   ReportView report() const;
+  /// Also true of the parent's, in a forked child.
+  static bool has_ended(const Future& future) noexcept;
+  /// Shows the garbage collector the kept object, once the transfer no longer needs it.
+  int traverse(visitproc visit, void* arg) const noexcept;
 
  private:
   std::shared_ptr<const Future> future_;
-  std::optional<Stream> kept_;
+  nb::object kept_;
 };
 
 /// Python's StreamFuture. The library's own would synchronise the stream when it is dropped.
 class WatchedStreamFuture : public WatchedFuture {
  public:
-  /// `stream` must know its context.
-  WatchedStreamFuture(Future future, const Stream& stream)
-      : WatchedFuture(std::move(future), stream), stream_(stream) {}
+  /// `stream` must know its context, and is that of the caller's object `given`.
+  WatchedStreamFuture(Future future, const Stream& stream, nb::handle given)
+      : WatchedFuture(std::move(future), given),
+        stream_(Stream::wrap(stream.handle(), stream.context())) {}
 
   std::uint64_t check_bytes_done();
 

@@ -24,12 +24,12 @@ void note_stream(std::span<const Lender> lenders, nb::handle given, const Stream
   static constinit LazyImport note("headrace._pools", "note_stream");
   nb::list tensors;
   nb::list arrays;
-  const WatchedBlock* last = nullptr;
+  std::uintptr_t last = 0;
   for (const Lender& lender : lenders) {
     if (!lender.is_pooled()) continue;
     if (lender.block == nullptr) {
       arrays.append(lender.array);
-    } else if (std::exchange(last, lender.block) != lender.block) {
+    } else if (std::exchange(last, lender.block->start()) != lender.block->start()) {
       tensors.append(lender.block->alias());
     }
   }

@@ -88,9 +88,8 @@ Memory take_own(nb::handle object, const Request& request) {
   if (request.layout != nullptr) *request.layout = {buffer.shape(), buffer.dtype()};
   const std::optional<Context> context = buffer.span().context();
   if (request.ordering != nullptr && context) request.ordering->add_legacy_stream(*context);
-  // The span and not the object, so that `close` knows of it.
-  const auto release = [](void* held) { delete static_cast<Span*>(held); };
-  Memory memory = {buffer.span().with_owner({}), Hold(new Span(buffer.span()), release)};
+  // The span and not the object alone, so that `close` knows of it.
+  Memory memory = {buffer.span().with_owner({}), Loan::hold_buffer(object, buffer.span())};
   if (const Loan* loan = Loan::of(memory.span)) {
     loan->require_memory();
     memory.lender = loan->lender();
@@ -134,10 +133,13 @@ void hold_storage(nb::handle tensor, Memory& memory, const Request& request) {
   }
   if (request.term == Term::one_call && memory.span.size() < least_guarded) {
     memory.hold = Hold(storage);
+    memory.kept = KeptBlock(storage);
+    memory.use = request.use;
+    memory.require_unmoved();
     return;
   }
   memory.hold = Hold(tensor);
-  Loan::make(memory, request.use, WatchedBlock::of(tensor, block));
+  Loan::make(memory, request.use, std::make_unique<WatchedBlock>(tensor, block));
 }
 
 [[noreturn]] void refuse_masked(const Request& request) {
@@ -209,6 +211,10 @@ Span Memory::owned() && { return span.with_owner(share(std::move(hold))); }
 void Memory::require_unmoved() const {
   if (span.guard() != nullptr) span.guard()->require_memory();
   if (span.guard() != nullptr || !block) return;
+  if (kept.keeps(block->start())) {
+    if (use == Use::destination && kept.is_replaced()) refuse_moved_block();
+    return;
+  }
   // Asking the tensor is faster, but it may have been given another storage, which does no harm.
   const TensorHandle tensor(lender.array);
   const bool same = static_cast<std::size_t>(tensor.storage_size()) == block->size() &&

@@ -41,7 +41,11 @@ struct Layout {
   Shape shape;
   std::optional<DType> dtype;  ///< None for elements that a Buffer cannot describe.
   bool row_major = true;
-  Shape strides = {};  ///< In elements, for an array that `Request::any_strides` let through.
+  /// For an array that `Request::any_strides` let through, as in `tensors::View`.
+  Shape strides = {};
+  bool strides_in_bytes = false;
+  std::uint64_t offset = 0;
+  std::uint64_t element_bits = 0;  ///< Known for such an array even without a `dtype`.
 };
 
 enum class Use : std::uint8_t { source, destination };
@@ -65,7 +69,7 @@ struct Request {
   /// Filled in, unless null. A caller that asks gets column-major arrays too, and must judge them.
   Layout* layout = nullptr;
   /// Whether to take an array that is not row-major, leaving its strides to be judged by the
-  /// caller. The span then reaches from its first element to its last. Needs `layout`.
+  /// caller. The span then reaches from its lowest element to its highest. Needs `layout`.
   bool any_strides = false;
   Order order = Order::row_major;
   /// Set for an array that is not row-major, unless null. It costs far less than a `layout`.
@@ -83,6 +87,9 @@ struct Memory {
   Lender lender = {};
   /// Where a torch tensor's memory lay when it was taken. `hold` keeps its storage.
   std::optional<TorchBlock> block = {};
+  /// These two stand in for the guard of a small torch tensor in one call.
+  KeptBlock kept = {};
+  Use use = Use::source;
 
   /// The span, now owning the hold.
   Span owned() &&;

@@ -17,7 +17,7 @@ NB_MODULE(_core, module) {
   bind_cuda(module);
   bind_ordering(module);
   bind_lender(module);
-  bind_torch_storage(module);
+  bind_kept_block(module);
   bind_memory(module);
   bind_buffer(module);
   bind_allocation(module);

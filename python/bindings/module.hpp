@@ -12,7 +12,7 @@ void bind_exit(nb::module_& module);
 void bind_cuda(nb::module_& module);
 void bind_ordering(nb::module_& module);
 void bind_lender(nb::module_& module);
-void bind_torch_storage(nb::module_& module);
+void bind_kept_block(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_buffer(nb::module_& module);
 void bind_allocation(nb::module_& module);

@@ -6,6 +6,7 @@
 #include "cuda.hpp"
 #include "headrace/error.hpp"
 #include "interpreter.hpp"
+#include "wrapped.hpp"
 
 namespace headrace::python {
 namespace {
@@ -47,6 +48,10 @@ nb::object event_handle(nb::handle object) {
 }
 
 std::optional<Stream> find_stream(nb::handle object) {
+  if (nb::isinstance<WrappedStream>(object)) {
+    const auto& wrapped = nb::cast<const WrappedStream&>(object);
+    return Stream::wrap(wrapped.handle(), wrapped.known_context(), keep(object));
+  }
   if (nb::isinstance<Stream>(object)) return nb::cast<Stream>(object);
   if (PyLong_Check(object.ptr()) && !PyBool_Check(object.ptr())) {
     return Stream::wrap(to_pointer<CUstream_st>(to_count(object, "a stream's handle")));
@@ -74,6 +79,10 @@ Stream to_stream(std::uintptr_t handle, Context context) {
 }
 
 std::optional<Event> to_event(nb::handle object, std::optional<Context> context) {
+  if (nb::isinstance<WrappedEvent>(object)) {
+    const auto& wrapped = nb::cast<const WrappedEvent&>(object);
+    return Event::wrap(wrapped.handle(), wrapped.context(), keep(object));
+  }
   if (nb::isinstance<Event>(object)) return nb::cast<Event>(object);
   const nb::object attribute = event_handle(object);
   if (!attribute.is_valid()) wrong_type("an event must be a Headrace, torch or CuPy event", object);

@@ -19,8 +19,8 @@ Memory take_dlpack(nb::handle object, Family family, const Request& request);
 Memory take_exchanged(nb::handle object, Family family, const dlpack::ExchangeApi& api,
                       const Request& request);
 
-/// Watching a torch block takes a microsecond or two, which from this size on is little beside the
-/// transfer.
+/// A guard stops a transfer whose torch storage has changed. It takes a microsecond or two, which
+/// from this size on is little beside the transfer.
 inline constexpr std::size_t least_guarded = 1 << 20;
 /// A shorter way, for one call on a `torch.Tensor` or `Parameter`; it also raises a destination's
 /// version. None leaves the tensor, and any error about it, to the general way.
@@ -45,6 +45,10 @@ struct Geometry {
 
 /// Returns the size in bytes and fills in the request's shape. Throws if there are gaps or repeats.
 std::size_t measure(const Geometry& geometry, const Request& request);
+/// Where the memory that was measured begins, given the address of its first element.
+inline std::uintptr_t lowest_address(std::uintptr_t first, const Request& request) {
+  return first != 0 && request.layout != nullptr ? first - request.layout->offset : first;
+}
 
 /// Throws for an address that cannot be. Empty arrays may have any, and never touch CUDA.
 Span make_span(std::uintptr_t address, std::size_t size, bool cuda, bool read_only);

@@ -56,7 +56,7 @@ Span span_of(const dlpack::Tensor& tensor, std::uint64_t flags, const Request& r
                                    request);
   if (request.layout != nullptr && !padded) request.layout->dtype = find_dtype(tensor.dtype);
   const auto base = reinterpret_cast<std::uintptr_t>(tensor.data);
-  return make_span(base == 0 ? 0 : base + tensor.byte_offset, size, on_gpu,
+  return make_span(base == 0 ? 0 : lowest_address(base + tensor.byte_offset, request), size, on_gpu,
                    (flags & (dlpack::read_only_flag | dlpack::copied_flag)) != 0);
 }
 
@@ -191,6 +191,7 @@ std::optional<Memory> take_small_tensor(nb::handle object, const dlpack::Exchang
   Span span = span_of(tensor, 0, request);
   if (span.size() == 0 || span.size() >= least_guarded) return std::nullopt;
   const nb::object storage = call_method(object, untyped_storage);
+  KeptBlock kept(storage);
   const TensorHandle handle(object);
   const auto before = static_cast<std::uintptr_t>(handle.storage_offset()) *
                       std::max(tensor.dtype.bits * tensor.dtype.lanes / 8U, 1U);
@@ -201,7 +202,15 @@ std::optional<Memory> take_small_tensor(nb::handle object, const dlpack::Exchang
   if (request.use == Use::destination) handle.raise_version();
   follow_current_stream(api, tensor.device, span, request);
   const Lender lender = {.family = Family::torch, .kind = span.kind(), .array = object};
-  return Memory{.span = std::move(span), .hold = Hold(storage), .lender = lender, .block = block};
+  Memory memory = {.span = std::move(span),
+                   .hold = Hold(storage),
+                   .lender = lender,
+                   .block = block,
+                   .kept = std::move(kept),
+                   .use = request.use};
+  // The first use of a kind of storage runs Python, and so may have let another thread resize it.
+  if (!memory.kept.keeps(start)) memory.require_unmoved();
+  return memory;
 }
 
 }  // namespace headrace::python

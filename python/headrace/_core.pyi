@@ -107,7 +107,7 @@ class Stream:
         """
 
     @staticmethod
-    def wrap(stream: object, *, release: object | None = None) -> Stream:
+    def wrap(stream: object, *, release: object | None = None) -> WrappedStream:
         """
         Use a torch or CuPy stream, anything with `__cuda_stream__`, or an integer handle.
 
@@ -153,7 +153,7 @@ class Event:
     @staticmethod
     def wrap(
         event: object, device: object | None = None, *, release: object | None = None
-    ) -> Event:
+    ) -> WrappedEvent:
         """
         Use a torch or CuPy event or an integer handle, of `device` if it does not say.
 
@@ -186,6 +186,16 @@ class Event:
 
     def __repr__(self) -> str: ...
 
+class WrappedStream(Stream):
+    """From `Stream.wrap`."""
+
+    def __del__(*args, **kwargs) -> Any: ...
+
+class WrappedEvent(Event):
+    """From `Event.wrap`."""
+
+    def __del__(*args, **kwargs) -> Any: ...
+
 def devices() -> list[Device]:
     """
     The visible GPUs. Empty without a usable driver; `Device(0)` then says why.
@@ -208,8 +218,11 @@ READY: Ready = ...
 def lasting_stream(device: object) -> Stream:
     """A new stream that is never destroyed."""
 
-def torch_block_is_watched(storage: Any) -> bool: ...
-def torch_block_set_fate(storage: Any, fate: int, keeper: Any | None) -> None: ...
+def torch_block_prepare_hand_over(storage: Any, for_good: bool) -> None:
+    """
+    Give a storage its context back. `for_good` says that the next owner only ever deletes the
+    block, which can then be kept by its deleter.
+    """
 
 class InMemoryOrder:
     """
@@ -756,17 +769,27 @@ class Batch:
 
     def read_ranges(
         self,
-        location: str | bytes | os.PathLike[str] | os.PathLike[bytes] | File | Location,
+        location: str
+        | bytes
+        | os.PathLike[str]
+        | os.PathLike[bytes]
+        | File
+        | Location
+        | Sequence[str | bytes | os.PathLike[str] | os.PathLike[bytes] | File | Location],
         out: object,
         offsets: object,
         sizes: object,
         out_offsets: object | None = None,
+        *,
+        location_indices: object | None = None,
         **options,
     ) -> Batch:
         """
         Add a read for each range. All figures are bytes, in integer arrays or sequences.
 
         The ranges land at `out_offsets`, or else one after another from the start of `out`.
+        `sizes` may be one number for all. With `location_indices`, `location` is a list, and
+        each range is in the location that its index names. Only those are opened.
         """
 
     def write(
@@ -782,11 +805,19 @@ class Batch:
 
     def write_ranges(
         self,
-        location: str | bytes | os.PathLike[str] | os.PathLike[bytes] | File | Location,
+        location: str
+        | bytes
+        | os.PathLike[str]
+        | os.PathLike[bytes]
+        | File
+        | Location
+        | Sequence[str | bytes | os.PathLike[str] | os.PathLike[bytes] | File | Location],
         data: object,
         offsets: object,
         sizes: object,
         data_offsets: object | None = None,
+        *,
+        location_indices: object | None = None,
         **options,
     ) -> Batch:
         """Add a write for each range, as `read_ranges` adds reads."""
@@ -1304,7 +1335,9 @@ class SafetensorsLoading:
         framework: str | None,
         names: Any | None,
         slices: list[Any],
+        dtype: Any | None,
         variant: Any | None,
+        after: object | None,
         progress: Any | None,
     ) -> None:
         """Take the arguments."""
@@ -1333,6 +1366,7 @@ def safetensors_load_into(
     keywords: dict[str, Any],
     destinations: list[Any],
     strict: bool,
+    cast: bool,
     variant: Any | None,
     after: object | None,
     progress: Any | None,
@@ -1384,19 +1418,34 @@ class StoredArray:
         slices: Any | None,
         dtype: Any,
         transposed: bool,
+        after: object | None,
+        progress: Any | None,
     ) -> object: ...
-    def load_into(self, out: object, descr: str | None, slices: Any | None) -> None: ...
+    def load_into(
+        self,
+        out: object,
+        descr: str | None,
+        slices: Any | None,
+        dtype: Any | None,
+        after: object | None,
+        progress: Any | None,
+    ) -> None: ...
 
+def dtype_name(dtype: object) -> str: ...
 def npy_save(
     location: str | bytes | os.PathLike[str] | os.PathLike[bytes] | File | Location,
     array: object,
     descr: str | None,
     keywords: dict[str, Any],
+    after: object | None,
+    progress: Any | None,
 ) -> None: ...
 def npy_tofile(
     location: str | bytes | os.PathLike[str] | os.PathLike[bytes] | File | Location,
     array: object,
     keywords: dict[str, Any],
+    after: object | None,
+    progress: Any | None,
 ) -> None: ...
 def finish_transfers() -> None:
     """

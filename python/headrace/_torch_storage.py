@@ -1,10 +1,5 @@
-"""Keeping a torch storage's memory for a transfer when Python resizes or shares that storage.
+"""What the bindings need from Python to keep a torch storage's memory, and to tell autograd."""
 
-torch frees a storage's old block whatever refers to the storage. So while a block is in use here,
-its storage object has `METHODS` in place of its own, which first give the block another owner.
-"""
-
-import enum
 import functools
 import importlib
 from collections.abc import Callable
@@ -15,91 +10,35 @@ from headrace import _core
 torch: Any = importlib.import_module("torch")
 
 
-class Fate(enum.IntEnum):
-    """As `WatchedBlock::Fate` in the bindings."""
-
-    IN_PLACE = 0
-    DISCARDED = 1
-    REPLACED = 2
-    LOST = 3
+def sample_storages() -> tuple[Any, Any]:
+    """One with a block of its own and one with another's, to check where torch has its fields."""
+    foreign = torch.frombuffer(bytearray(24), dtype=torch.uint8).untyped_storage()
+    return torch.UntypedStorage(40, device="cpu"), foreign
 
 
-def _resize(storage: Any, size: Any) -> Any:
-    def resize() -> Any:
-        return storage if size == storage.nbytes() else type(storage).resize_(storage, size)
-
-    valid = isinstance(size, int) and size >= 0 and storage.resizable()
-    if not (valid and _core.torch_block_is_watched(storage)):
-        return type(storage).resize_(storage, size)
-    return storage if size == storage.nbytes() else _keeping_block(storage, size, resize)
-
-
-def _share(name: str, storage: Any) -> Any:
-    def share() -> Any:
-        return getattr(type(storage), name)(storage)
-
-    moves = storage.device.type == "cpu" and not storage.is_shared()
-    if not (moves and _core.torch_block_is_watched(storage)):
-        return share()
-    return _keeping_block(storage, storage.nbytes(), share)
-
-
-def _keeping_block(storage: Any, size: int, change: Callable[[], Any]) -> Any:
-    """Calls `change`, which leaves the storage with a new block of `size` bytes."""
-    fate = Fate.REPLACED if size else Fate.DISCARDED
-    if hasattr(storage, "_swap_data_ptr_"):
-        _swap_for_a_copy(storage, size, fate)
-        return change()
-    keeper = _lazy_clone(storage) if _lazy_clones_survive_resizing() else None
-    _core.torch_block_set_fate(storage, Fate.LOST if keeper is None else fate, keeper)
-    try:
-        return change()
-    except BaseException:
-        _core.torch_block_set_fate(storage, Fate.IN_PLACE, None)
-        raise
-
-
-def _swap_for_a_copy(storage: Any, size: int, fate: Fate) -> None:
-    # `new` keeps the allocator, which may be that of pinned memory, but crashes if there is none.
-    has_host_allocator = storage.device.type == "cpu" and storage.resizable()
-    keeper = storage.new() if has_host_allocator else torch.UntypedStorage(0, device=storage.device)
-    _core.torch_block_set_fate(storage, fate, keeper)
-    keeper._swap_data_ptr_(storage)
-    try:
-        type(storage).resize_(storage, size)
-    except BaseException:
-        storage._swap_data_ptr_(keeper)
-        _core.torch_block_set_fate(storage, Fate.IN_PLACE, None)
-        raise
-    if common := min(size, keeper.nbytes()):
-        storage[:common].copy_(keeper[:common])
-
-
-def _lazy_clone(storage: Any) -> Any:
-    """A tensor that shares the block until one is written. None for pinned or foreign memory."""
-    try:
-        return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)._lazy_clone()
-    except (AttributeError, RuntimeError):
-        return None
+def is_known_by_its_deleter(storage: Any) -> bool:
+    """Whether it is in shared memory. A lazy clone is too, but gets a block of its own here."""
+    storage.data_ptr()
+    return bool(storage.device.type == "cpu" and storage.is_shared())
 
 
 @functools.cache
-def _lazy_clones_survive_resizing() -> bool:
-    """In some versions, a storage that is resized after a lazy clone can never be written again."""
-    storage = torch.UntypedStorage(1, device="cpu")
-    keeper = _lazy_clone(storage)
-    try:
-        storage.resize_(2).fill_(0)
-    except RuntimeError:
-        return False
-    return keeper is not None
+def watch_hand_overs() -> None:
+    """Two methods move a block to another owner, which must get it with its context."""
+    for name, for_good in (("_share_cuda_", True), ("_swap_data_ptr_", False)):
+        if method := getattr(torch.UntypedStorage, name, None):
+            setattr(torch.UntypedStorage, name, _handing_over(method, for_good))
 
 
-METHODS: dict[str, Callable[..., Any]] = {
-    "resize_": _resize,
-    "_share_fd_cpu_": functools.partial(_share, "_share_fd_cpu_"),
-    "_share_filename_cpu_": functools.partial(_share, "_share_filename_cpu_"),
-}
+def _handing_over(method: Callable[..., Any], for_good: bool) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def hand_over(*arguments: Any, **keywords: Any) -> Any:
+        for argument in arguments:
+            if isinstance(argument, torch.UntypedStorage):
+                _core.torch_block_prepare_hand_over(argument, for_good)
+        return method(*arguments, **keywords)
+
+    return hand_over
 
 
 def _raise_each_version(tensors: tuple[Any, ...]) -> None:

@@ -92,7 +92,7 @@ def test_ranges_are_taken_when_they_are_added(file):
         (([0, 1], [1]), ValueError, "sizes has length 1"),
         (([0], [1], []), ValueError, "out_offsets has length 0"),
         ((np.zeros((1, 1), int), [1]), ValueError, "one dimension"),
-        (([0], 1), TypeError, "sizes must be"),
+        (([0], 1.0), TypeError, "sizes must be"),
         (({0}, [1]), TypeError, "not set"),
     ],
 )

@@ -1,12 +1,16 @@
 """torch's version counters, and storages that change while they are in use."""
 
+import ctypes
 import gc
+import mmap
 import threading
+import weakref
 
+import numpy as np
 import pytest
 
 import headrace as hr
-from samples import SAMPLE, KiB, MiB, eventually
+from samples import SAMPLE, KiB, MiB
 
 WRITES = {
     "read": lambda file, out: file.read(out),
@@ -88,6 +92,7 @@ CHANGES = {
     "freed and renewed": lambda tensor: tensor.untyped_storage().resize_(0).resize_(MiB),
     "shrunk": lambda tensor: tensor.untyped_storage().resize_(KiB),
     "grown": lambda tensor: tensor.untyped_storage().resize_(2 * MiB),
+    "grown inside torch": lambda tensor: tensor.resize_(2 * MiB).resize_(MiB),
     "shared": lambda tensor: tensor.share_memory_(),
 }
 
@@ -105,11 +110,10 @@ def test_a_write_keeps_its_memory(held, tmp_path, change):
     del others
 
     storage = tensor.untyped_storage()
-    sizes = {"freed": 0, "shrunk": KiB, "grown": 2 * MiB}
+    sizes = {"freed": 0, "shrunk": KiB, "grown": 2 * MiB, "grown inside torch": 2 * MiB}
     assert storage.nbytes() == sizes.get(change, MiB)
     if not change.startswith("freed"):
         assert storage[KiB - 1] == 1
-    assert eventually(lambda: "resize_" not in vars(storage))
     if change != "shared":
         storage.resize_(MiB)
     assert tensor.fill_(3).sum().item() == 3 * MiB
@@ -122,7 +126,7 @@ def test_a_read_touches_no_other_tensor(held, file, change):
     CHANGES[change](tensor)
     others = allocate_sevens(tensor)
     gate.open()
-    if change.startswith("freed") or (change == "shared" and tensor.is_cuda):
+    if change == "freed" or (change == "shared" and tensor.is_cuda):
         assert future.result() == MiB
     else:
         with pytest.raises(ValueError, match="resized, freed or moved"):
@@ -130,38 +134,58 @@ def test_a_read_touches_no_other_tensor(held, file, change):
     assert all(other.eq(7).all() for other in others)
 
 
-@pytest.mark.parametrize("call", ["read_async", "write_async", "batch", "view", "in the stream"])
-def test_a_resize_inside_torch_fails_the_future(held, file, path, call):
+@pytest.mark.parametrize("call", ["batch", "in the stream"])
+def test_a_resize_inside_torch_fails_a_read(held, file, call):
     tensor, stream, gate = held
-    future = {
-        "read_async": lambda: file.read_async(tensor, after=stream),
-        "write_async": lambda: file.write_async(tensor, after=stream),
-        "batch": lambda: hr.Batch().read(file, tensor).submit(after=stream),
-        "view": lambda: file.write_async(hr.view(tensor), after=stream),
-        "in the stream": lambda: file.read_async(tensor, 0, stream),
-    }[call]()
+    if call == "batch":
+        future = hr.Batch().read(file, tensor).submit(after=stream)
+    else:
+        future = file.read_async(tensor, 0, stream)
     tensor.resize_(2 * MiB)
     others = allocate_sevens(tensor)
     gate.open()
     with pytest.raises(ValueError, match="resized, freed or moved"):
         future.result()
     assert all(other.eq(7).all() for other in others)
-    assert path.read_bytes() == SAMPLE
 
 
-def test_a_short_blocking_call_notices_a_resize_by_another_thread(held, file):
-    tensor, stream, gate = held
+class ChangingOnceTaken:
+    """A stream that has another thread change a tensor, after a call has found its memory."""
 
-    class ResizingOnceTaken:
-        def __cuda_stream__(self):
-            thread = threading.Thread(target=tensor.untyped_storage().resize_, args=[2 * MiB])
-            thread.start()
-            thread.join()
-            gate.open()
-            return 0, stream
+    def __init__(self, held, change):
+        self.tensor, self.stream, self.gate = held
+        self.change = change
 
-    with pytest.raises(ValueError, match="resized, freed or moved"):
-        file.write(tensor[:16], after=ResizingOnceTaken())
+    def __cuda_stream__(self):
+        old = self.tensor.data_ptr()
+        thread = threading.Thread(target=CHANGES[self.change], args=[self.tensor])
+        thread.start()
+        thread.join()
+        self.others = allocate_sevens(self.tensor)
+        self.gate.open()
+        assert old not in [other.data_ptr() for other in self.others]
+        return 0, self.stream
+
+
+@pytest.mark.parametrize("kind", ["plain", "subclass"])
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_short_blocking_write_keeps_its_memory(held, file, path, change, kind):
+    part = held[0][:16]
+    if kind == "subclass":
+        part = part.as_subclass(type("Subclass", (type(part),), {}))
+    assert file.write(part, after=ChangingOnceTaken(held, change)) == 16
+    assert path.read_bytes()[:16] == bytes([1]) * 16
+
+
+@pytest.mark.parametrize("change", ["freed", "grown", "grown inside torch"])
+def test_a_short_blocking_read_touches_no_other_tensor(held, file, change):
+    changing = ChangingOnceTaken(held, change)
+    if change == "freed":
+        assert file.read(held[0][:KiB], after=changing) == KiB
+    else:
+        with pytest.raises(ValueError, match="resized, freed or moved"):
+            file.read(held[0][:KiB], after=changing)
+    assert all(other.eq(7).all() for other in changing.others)
 
 
 def test_a_short_blocking_call_keeps_a_storage_that_the_tensor_gives_up(held, file, path):
@@ -179,35 +203,151 @@ def test_a_short_blocking_call_keeps_a_storage_that_the_tensor_gives_up(held, fi
     assert path.read_bytes()[:16] == bytes([1]) * 16
 
 
-def test_a_view_keeps_its_memory_or_says_that_it_is_gone(placed):
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_view_keeps_its_memory(placed, change):
     torch, device = placed
-    kept, lost = (torch.ones(MiB, dtype=torch.uint8, device=device) for _ in range(2))
-    views = hr.view(kept), hr.view(lost)
-    kept.untyped_storage().resize_(0)
-    lost.resize_(2 * MiB)
-    others = allocate_sevens(lost)
+    tensor = torch.ones(MiB, dtype=torch.uint8, device=device)
+    views = [hr.view(tensor[:8]), hr.view(tensor)]
+    CHANGES[change](tensor)
+    del views[0]
+    others = allocate_sevens(tensor)
+    assert views[0].address not in [other.data_ptr() for other in others]
     assert views[0].to_bytes().count(1) == MiB
-    for use in (hr.Buffer.to_bytes, torch.from_dlpack, lambda view: hr.copy(others[0], view)):
-        with pytest.raises(ValueError, match="resized, freed or moved"):
-            use(views[1])
 
 
-def test_a_resize_that_fails_or_does_nothing_leaves_the_memory_in_place(placed, file):
+def test_another_librarys_memory_is_let_go_after_its_last_use(cpu_torch):
+    array = np.ones(KiB, "uint8")
+    tensor, alive = cpu_torch.from_numpy(array), weakref.ref(array)
+    view = hr.view(tensor)
+    del array
+    tensor.share_memory_()
+    assert alive() is not None
+    del view
+    assert alive() is None
+
+
+def fields(tensor):
+    """The storage's address, deleter, context, device, size and flags."""
+    return bytes((ctypes.c_char * 44).from_address(tensor.untyped_storage()._cdata + 16))
+
+
+def test_a_storage_is_left_as_it_was(placed, file):
+    torch, device = placed
+    tensor = torch.ones(KiB, device=device)
+    before, view = fields(tensor), hr.view(tensor)
+    assert fields(tensor) != before
+    del view
+    file.read(tensor)
+    assert fields(tensor) == before
+    assert not vars(tensor.untyped_storage())
+
+
+def is_mapped(address):
+    page = ctypes.c_void_p(address // mmap.PAGESIZE * mmap.PAGESIZE)
+    return ctypes.CDLL(None).mincore(page, ctypes.c_size_t(1), ctypes.create_string_buffer(1)) == 0
+
+
+@pytest.mark.parametrize("labelled", ["cpu", "cuda"])
+@pytest.mark.parametrize("change", ["none", "resized", "swapped", "wrapped"])
+def test_a_block_is_freed_once_by_its_last_user(cpu_torch, labelled, change):
+    """malloc unmaps so large a block. The label makes it one of a GPU's pool to Headrace."""
+    tensor = cpu_torch.empty(64 * MiB, dtype=cpu_torch.uint8)
+    storage, address = tensor.untyped_storage(), tensor.data_ptr()
+    heir = cpu_torch.UntypedStorage(0)
+    if change == "swapped" and not hasattr(heir, "_swap_data_ptr_"):
+        pytest.skip("this torch cannot swap the blocks of two storages")
+    label = ctypes.c_int8.from_address(storage._cdata + 40)
+    label.value = labelled == "cuda"
+    view = hr.view(tensor)
+    label.value = 0
+    if change == "resized":
+        tensor.resize_(65 * MiB)
+    elif change == "swapped":
+        heir._swap_data_ptr_(storage)
+    elif change == "wrapped":
+        hr._core.torch_block_prepare_hand_over(storage, for_good=True)
+        tensor.resize_(65 * MiB)
+    assert is_mapped(address)
+    del view
+    assert is_mapped(address) == (change in ("none", "swapped"))
+    del tensor, storage, heir
+    assert not is_mapped(address)
+
+
+def test_shared_memory_stays_shared(cpu_torch):
+    tensor = cpu_torch.ones(KiB).share_memory_()
+    view = hr.view(tensor)
+    assert tensor.is_shared()
+    assert view.address == tensor.data_ptr()
+
+
+def test_a_block_that_goes_to_another_storage_is_not_freed(placed):
+    torch, device = placed
+    tensor = torch.ones(MiB, dtype=torch.uint8, device=device)
+    heir, view = torch.UntypedStorage(0, device=device), hr.view(tensor)
+    if not hasattr(heir, "_swap_data_ptr_"):
+        pytest.skip("this torch cannot swap the blocks of two storages")
+    heir._swap_data_ptr_(tensor.untyped_storage())
+    del view
+    assert heir.data_ptr() not in [other.data_ptr() for other in allocate_sevens(tensor)]
+    assert hr.view(tensor.new_empty(0).set_(heir)).to_bytes().count(1) == MiB
+
+
+def test_pinned_memory_is_kept(torch):
+    tensor = torch.ones(MiB, dtype=torch.uint8).pin_memory()
+    view = hr.view(tensor)
+    tensor.resize_(2 * MiB)
+    others = [torch.full((MiB,), 7, dtype=torch.uint8, pin_memory=True) for _ in range(3)]
+    assert view.address not in [other.data_ptr() for other in others]
+    assert view.to_bytes().count(1) == MiB
+
+
+def test_record_stream_works_on_a_kept_block(torch):
+    side = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    tensor = torch.empty(MiB, dtype=torch.uint8, device="cuda")
+    view = hr.view(tensor)
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(10**9)
+    tensor.record_stream(side)
+    before = torch.cuda.memory_stats()["active_bytes.all.current"]
+    del view, tensor
+    assert torch.cuda.memory_stats()["active_bytes.all.current"] == before
+    side.synchronize()
+
+
+def test_a_kept_block_can_be_offered_to_another_process(torch):
+    gc.collect()
+    before = torch.cuda.memory_allocated()
+    tensor = torch.ones(MiB, dtype=torch.uint8, device="cuda")
+    view = hr.view(tensor)
+    counter, offset = tensor.untyped_storage()._share_cuda_()[4:6]
+    del view
+    assert torch.cuda.memory_allocated() == before + MiB
+    torch.UntypedStorage._release_ipc_counter_cuda(counter, offset)
+    del tensor
+    torch.cuda.ipc_collect()
+    assert torch.cuda.memory_allocated() == before
+
+
+def test_a_resize_that_fails_leaves_the_memory_in_place(placed, file):
     torch, device = placed
     tensor = torch.zeros(16, dtype=torch.uint8, device=device)
     storage, batch = tensor.untyped_storage(), hr.Batch().read(file, tensor)
-    assert storage.resize_(16) is storage
     with pytest.raises(RuntimeError):
         storage.resize_(1 << 60)
     assert batch.submit().result() == 16
     assert bytes(tensor.tolist()) == SAMPLE[:16]
 
 
-def test_kept_memory_returns_to_the_pool(torch, file):
+@pytest.mark.parametrize("inside_torch", [False, True])
+def test_kept_memory_returns_to_the_pool(torch, inside_torch):
     gc.collect()
     before = torch.cuda.memory_allocated()
     tensor = torch.empty(MiB, dtype=torch.uint8, device="cuda")
     view = hr.view(tensor)
+    if inside_torch:
+        tensor.resize_(2 * MiB)
     tensor.untyped_storage().resize_(0)
     assert torch.cuda.memory_allocated() == before + MiB
     del view
