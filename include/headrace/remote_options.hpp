@@ -104,6 +104,9 @@ struct RemoteOptions {
   bool anonymous = false;
   CredentialSource credentials = {};
 
+  /// The Hub: huggingface_hub's cache. If empty, `HF_HUB_CACHE` or `HF_HOME` says where that is.
+  std::string cache_dir = {};
+
   /// WebHDFS: the user's name, or a delegation token.
   std::string user = {};
   std::string delegation_token = {};

@@ -100,6 +100,7 @@ void apply(Choices& choices, const std::string& name, nb::handle value) {
       set("connect_timeout", remote.connect_timeout, seconds) ||
       set("stall_timeout", remote.stall_timeout, seconds) ||
       set("ca_bundle", remote.ca_bundle, [&] { return to_path(value); }) ||
+      set("cache_dir", remote.cache_dir, [&] { return to_path(value); }) ||
       set("endpoint", remote.endpoint, text) || set("region", remote.region, text) ||
       set("addressing", remote.addressing, [&] { return to_addressing(value); }) ||
       set("anonymous", remote.anonymous, flag) || set("token", remote.credentials, token) ||
@@ -181,6 +182,7 @@ nb::dict public_keywords(const Location& location) {
     keywords["stall_timeout"] = remote.stall_timeout.count();
   }
   if (!remote.ca_bundle.empty()) keywords["ca_bundle"] = to_file_name(remote.ca_bundle);
+  if (!remote.cache_dir.empty()) keywords["cache_dir"] = to_file_name(remote.cache_dir);
   if (!remote.endpoint.empty()) keywords["endpoint"] = to_str(remote.endpoint);
   if (!remote.region.empty()) keywords["region"] = to_str(remote.region);
   if (remote.addressing != usual.addressing) {

@@ -32,19 +32,18 @@ def _is_on(*names: str) -> bool:
 
 
 def look_up(_name: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The endpoint and the token, where the library's own variables do not give them."""
-    needs_endpoint = "endpoint" not in given and not os.environ.get("HF_ENDPOINT")
+    """The cache's folder; and the endpoint and the token, where no variable gives them."""
+    if importlib.util.find_spec("huggingface_hub") is None:
+        return {}
+    constants = importlib.import_module("huggingface_hub.constants")
+    found: dict[str, Any] = {"cache_dir": os.fspath(constants.HF_HUB_CACHE)}
+    if _is_on("HF_HUB_OFFLINE"):
+        return found
+    if not os.environ.get("HF_ENDPOINT"):
+        found["endpoint"] = constants.ENDPOINT
     needs_token = wants_credentials(given) and not (
         os.environ.get("HF_TOKEN") or _is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")
     )
-    if (
-        not (needs_endpoint or needs_token)
-        or _is_on("HF_HUB_OFFLINE")
-        or importlib.util.find_spec("huggingface_hub") is None
-    ):
-        return {}
-    constants = importlib.import_module("huggingface_hub.constants")
-    found: dict[str, Any] = {"endpoint": constants.ENDPOINT} if needs_endpoint else {}
     if needs_token and (token := importlib.import_module("huggingface_hub").get_token()):
         found["credentials"] = _renewing(token)
     return found

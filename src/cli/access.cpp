@@ -9,7 +9,8 @@
 namespace headrace::cli {
 
 Location locate(const std::string& name, const Access& access, std::optional<Route> route) {
-  RemoteOptions remote = {.anonymous = access.anonymous, .user = access.user};
+  RemoteOptions remote = {
+      .verify = access.verify, .anonymous = access.anonymous, .user = access.user};
   for (const std::string& header : access.headers) {
     const std::size_t colon = header.find(':');
     // The text may be a secret, so the message leaves it out.

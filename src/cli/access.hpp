@@ -13,6 +13,7 @@ struct Access {
   std::vector<std::string> headers;  ///< Each "Name: value".
   bool anonymous = false;
   std::string user;
+  bool verify = false;
 };
 
 /// Every path or URL that the command reads, lists or writes comes from here. Throws Failure for a

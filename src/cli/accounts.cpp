@@ -119,6 +119,7 @@ Location with_account(const Location& location) {
   account.fill(remote.endpoint, "endpoint");
   account.fill(remote.region, "region");
   account.fill(remote.ca_bundle, "ca_bundle");
+  account.fill(remote.cache_dir, "cache_dir");
   account.fill(remote.fips, "fips");
   account.fill(remote.dual_stack, "dual_stack");
   if (account.answer.contains("addressing")) {

@@ -229,6 +229,8 @@ void add_cp(CLI::App& parent, std::optional<Command>& chosen) {
   app.add_flag("-r,--recursive", options.recursive,
                "Copy folders; FOLDER/. stands for what is in it");
   app.add_flag("--no-clobber", options.no_clobber, "Fail rather than replace a file");
+  app.add_flag("--verify", options.access.verify,
+               "Check what is read from a URL against the store's checksum, and fail without one");
   add_access(app, options.access);
 }
 

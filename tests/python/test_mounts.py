@@ -9,8 +9,8 @@ import pytest
 
 import headrace as hr
 from samples import KiB, MiB, eventually
-from servers.mount import Mount
-from servers.programs import MissingProgram
+from servers.mount import CannotMount, Mount
+from servers.programs import MissingProgram, in_ci
 
 DATA = random.Random(5).randbytes(MiB + 3) * 12
 FEW = 6
@@ -20,8 +20,10 @@ FEW = 6
 def mount(request, tmp_path):
     try:
         mounted = Mount(tmp_path, *getattr(request, "param", ()))
+    except CannotMount as obstacle:
+        pytest.skip(str(obstacle))
     except MissingProgram as missing:
-        pytest.skip(str(missing))
+        (pytest.fail if in_ci() else pytest.skip)(str(missing))
     yield mounted
     mounted.close()
 

@@ -5,6 +5,7 @@ import errno
 import functools
 import gzip
 import hashlib
+import subprocess
 import zlib
 
 import numpy as np
@@ -12,7 +13,7 @@ import pytest
 
 import headrace as hr
 from producers import ArrayInterface
-from remote_samples import LARGE, new_stream, read_all, same
+from remote_samples import LARGE, new_stream, read_all, same, write_all
 from samples import SAMPLE, KiB, MiB
 
 pytestmark = pytest.mark.timeout(120)
@@ -245,6 +246,78 @@ def test_a_real_store_has_a_checksum_of_what_was_written(s3, data):
         file.write(data)
     assert same(read_all("s3://private/checked", verify=True), data)
     assert same(read_all(s3.presign("private/checked"), verify=True), data)
+
+
+@pytest.mark.parametrize("mode", ["w", "x"])
+@pytest.mark.parametrize("step", [len(LARGE), 3 * MiB + 1])
+def test_a_real_store_has_a_checksum_of_what_came_in_parts(s3, mode, step):
+    url = f"s3://private/parts-{mode}-{step}"
+    with hr.open(url, mode) as file:
+        for start in range(0, len(LARGE), step):
+            file.write(LARGE[start : start + step], start)
+    assert same(read_all(url, verify=True), LARGE)
+
+
+@pytest.mark.parametrize("status", [400, 501, None], ids=["invalid", "not implemented", "ignored"])
+def test_a_store_that_lacks_crcs_gets_an_md5_of_each_part(server, status):
+    if status:
+        server.fault("status", status=status, code="InvalidArgument", target="uploads")
+    write_all("s3://bucket/object", LARGE, endpoint=server.url, attempts=1, **KEYS)
+    assert same(server.get("bucket/object"), LARGE)
+    writes = [each for each in server.requests() if each.method != "GET"]
+    asking = [each for each in writes if "x-amz-checksum" in str(each.headers)]
+    assert asking == writes[:1]
+    assert ["content-md5" in each.headers for each in server.requests("PUT")] == [True] * 3
+
+
+@pytest.mark.parametrize("kind", ["FULL_OBJECT", "COMPOSITE"])
+def test_a_store_that_takes_crcs_gets_those_that_it_has_agreed_to(server, kind):
+    data = LARGE[: 8 * MiB + 1]
+    reference = pytest.importorskip("google_crc32c").Checksum
+    agreed = {"x-amz-checksum-algorithm": "CRC32C", "x-amz-checksum-type": kind}
+    server.fault("headers", given=agreed, target="uploads")
+    write_all("s3://bucket/object", data, endpoint=server.url, **KEYS)
+    parts = sorted(server.requests("PUT"), key=lambda each: each.query["partNumber"])
+    sent = [each.headers.get("x-amz-checksum-crc32c") for each in (*parts, server.requests()[-1])]
+    expected = [text(reference(each).digest()) for each in (data[:-1], data[-1:], data)]
+    assert sent == [*expected[:2], expected[2] if kind == "FULL_OBJECT" else None]
+    assert not any("content-md5" in each.headers for each in parts)
+
+
+@pytest.mark.parametrize("mode", ["w", "x"])
+@pytest.mark.parametrize("kind", ["gcs", "azure"])
+def test_what_came_in_parts_is_checked_on_the_other_clouds(request, kind, mode):
+    if kind == "gcs":
+        pytest.importorskip("google_crc32c")
+    cloud = request.getfixturevalue(kind)
+    url = f"{cloud.scheme}://private/object"
+    write_all(url, LARGE, mode, token=cloud.token)
+    assert same(read_all(url, token=cloud.token, verify=True), LARGE)
+    cloud.objects["private/object"].data = LARGE[:-1] + bytes([LARGE[-1] ^ 1])
+    with pytest.raises(OSError, match="damaged"):
+        read_all(url, token=cloud.token)
+
+
+def test_our_checksum_is_not_held_against_a_blob_that_another_program_has_extended(azure):
+    write_all("az://private/object", LARGE, token=azure.token)
+    azure.objects["private/object"].data += b"more"
+    assert same(read_all("az://private/object", token=azure.token), LARGE + b"more")
+
+
+def test_the_command_verifies(server, command, tmp_path):
+    def copy(url):
+        words = [command, "cp", "--verify", url, tmp_path / "copy"]
+        return subprocess.run(words, capture_output=True, text=True, timeout=100)
+
+    assert "cannot verify" in copy(server.put("unchecked", SMALL)).stderr
+    data = LARGE * 5  # The command reads further ahead than a hash lets bytes wait.
+    url = put(server, data, KINDS["etag"](data))
+    assert copy(url).returncode == 0
+    assert same((tmp_path / "copy").read_bytes(), data)
+    (tmp_path / "copy").unlink()
+    server.fault("flip_bit", at=len(data) - 1, times=None)
+    assert "damaged" in copy(url).stderr
+    assert not (tmp_path / "copy").exists()
 
 
 def test_verifying_applies_over_tls(nginx):

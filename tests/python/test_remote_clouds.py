@@ -399,6 +399,14 @@ def test_the_blob_for_a_folder_is_no_file(azure, hierarchical, command, tmp_path
     root = Location("az://private", token=azure.token)
     assert root.list() == [("empty", 0, True), ("model", 0, True)]
     assert [name for name, _, _ in root.list(recursive=True)] == ["model/a.safetensors"]
+    azure.put("private/nothing", b"")
+    assert read_all(root.child("nothing")) == b""
+    assert [root.child(name).exists() for name in ("nothing", "empty")] == [True, False]
+    for name in ("empty", "model"):
+        with pytest.raises(IsADirectoryError):
+            hr.open(root.child(name))
+        with pytest.raises(IsADirectoryError):
+            hr.Batch().read_tail(root.child(name), bytearray(1)).submit().result()
     if hierarchical:
         with pytest.raises(IsADirectoryError):
             root.child("model").remove()

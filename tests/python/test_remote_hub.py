@@ -2,9 +2,8 @@
 
 import errno
 import io
-import json
-import os
 import pickle
+import re
 import subprocess
 import threading
 import time
@@ -15,92 +14,28 @@ import pytest
 
 import headrace as hr
 from headrace import _core
+from hub_samples import (
+    DATA,
+    INDEX,
+    MIB,
+    TREE,
+    all_of,
+    cache_fixture,
+    contents,
+    fill_cache,
+    hub_fixture,
+    listing,
+    load,
+    model_fixture,
+    vendor_fixture,
+)
 from servers.hub import Hub, Reply, as_json
 
 pytestmark = pytest.mark.timeout(120)
 
-MIB = 1 << 20
-DATA = np.random.default_rng(0).bytes(6 * MIB + 5)
-INDEX = "model.safetensors.index.json"
-TREE = {"a.bin": b"a", "b/c.json": b"{}", "b/d/e f#?%.bin": b"eee", "b.bin": b"", "b0/é.bin": b"f"}
+cache, hub, model, vendor = cache_fixture, hub_fixture, model_fixture, vendor_fixture
+
 COMMIT_LIFE = 10
-
-
-@pytest.fixture
-def cache(tmp_path):
-    return tmp_path / "home" / "hub"
-
-
-@pytest.fixture
-def hub(loopback_only, monkeypatch, cache):
-    hub = Hub()
-    monkeypatch.setenv("HF_ENDPOINT", hub.url)
-    monkeypatch.setenv("HF_HOME", str(cache.parent))
-    yield hub
-    hub.close()
-
-
-@pytest.fixture
-def vendor(hub, python):
-    """Runs code with huggingface_hub as `hf`, in a new process, as it reads variables once."""
-    pytest.importorskip("huggingface_hub", minversion="2")
-    start = f"""
-import huggingface_hub as hf, huggingface_hub.constants
-assert hf.constants.ENDPOINT == {hub.url!r}
-assert hf.constants.HF_HUB_DISABLE_TELEMETRY and hf.constants.HF_HUB_DISABLE_XET
-if True:"""
-    return lambda code, **env: python(start + code, env=env, quiet=False).stdout
-
-
-@pytest.fixture
-def model(tmp_path):
-    """Makes the files of a checkpoint of three shards, whose tensors all hold `value`."""
-
-    def make(value, elements=1000):
-        files, weights = {"config.json": b"{}"}, {}
-        for n in (1, 2, 3):
-            weights[f"t{n}"] = name = f"model-0000{n}-of-00003.safetensors"
-            hr.safetensors.save({f"t{n}": np.full(elements, value, "f4")}, tmp_path / "shard")
-            files[name] = (tmp_path / "shard").read_bytes()
-        return files | {INDEX: json.dumps({"weight_map": weights}).encode()}
-
-    return make
-
-
-def load(location, **options):
-    tensors = hr.safetensors.load(location, **options)
-    return {name: set(np.unique(np.from_dlpack(tensor))) for name, tensor in tensors.items()}
-
-
-def all_of(value):
-    return {name: {value} for name in ("t1", "t2", "t3")}
-
-
-def contents(location, **options):
-    with hr.open(location, **options) as file:
-        out = bytearray(file.size)
-        file.read(out)
-        return out
-
-
-def listing(location, recursive=False):
-    return _core.Location(location).list(recursive)
-
-
-def fill_cache(cache, commit, files):
-    """As huggingface_hub leaves it after single downloads from o/r."""
-    folder = cache / "models--o--r"
-    (folder / "refs").mkdir(parents=True)
-    (folder / "refs" / "main").write_text(commit)
-    for name, data in files.items():
-        path = folder / "snapshots" / commit / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
-    return folder
-
-
-def state_of(folder):
-    return {path: (path.lstat().st_mtime_ns, path.lstat().st_size) for path in folder.rglob("*")}
 
 
 def test_huggingface_hub_works_against_the_mock(hub, vendor):
@@ -329,9 +264,49 @@ def test_a_rate_limit_is_waited_out(hub):
     assert hub.count("resolve") == 2
 
 
+def damaging(kind, _, reply):
+    """Flips a bit of a file's last byte."""
+    reaches_end = re.fullmatch(r"bytes \d+-(\d+)/(\d+)", reply.headers.get("Content-Range", ""))
+    if kind in ("git", "link") and reaches_end and int(reaches_end[1]) + 1 == int(reaches_end[2]):
+        return reply._replace(body=bytes(reply.body[:-1]) + bytes([reply.body[-1] ^ 1]))
+
+
+@pytest.mark.parametrize("verify", [False, True])
+@pytest.mark.parametrize("links", ["any", "strict"])
+@pytest.mark.parametrize("name", ["in git.txt", "large.bin"])
+@pytest.mark.parametrize("size", [5, len(DATA)])
+def test_files_are_checked_against_the_hubs_hashes(hub, size, name, links, verify):
+    hub.links = links
+    hub.commit("o/r", {name: DATA[:size]})
+    assert contents(f"hf://o/r/{name}", verify=verify) == DATA[:size]
+    hub.interfere = damaging
+    with pytest.raises(OSError, match="damaged") as caught:
+        contents(f"hf://o/r/{name}", verify=verify)
+    assert caught.value.errno == errno.EIO
+
+
+def test_a_check_outlasts_the_link(hub):
+    hub.commit("o/r", {"a.bin": DATA})
+    hub.interfere = damaging
+    with hr.open("hf://o/r/a.bin") as file:
+        file.read(bytearray(MIB))
+        hub.expire_links()
+        with pytest.raises(OSError, match="damaged"):
+            file.read(bytearray(len(DATA) - MIB), MIB)
+
+
+def test_a_load_is_checked(hub, model):
+    hub.commit("o/r", model(1, elements=MIB))
+    assert load("hf://o/r", verify=True) == all_of(1)
+    hub.interfere = lambda kind, *rest: damaging(kind, *rest) if kind == "link" else None
+    with pytest.raises(OSError, match="damaged"):
+        load("hf://o/r")
+
+
 def test_verify_is_never_ignored(hub):
-    hub.commit("o/r", TREE)
-    with pytest.raises(OSError, match="cannot verify"):
+    whole = Reply(200, {"X-Repo-Commit": hub.commit("o/r", TREE)}, b"a")
+    hub.interfere = lambda kind, *_: whole if kind == "resolve" else None
+    with pytest.raises(OSError, match=r"cannot verify.*no hash"):
         contents("hf://o/r/a.bin", verify=True)
 
 
@@ -455,151 +430,3 @@ def test_zarr(hub, tmp_path):
     group = zarr.open_group(store, mode="r")
     assert list(group) == ["x"]
     assert group["x"][:].tolist() == [7] * 6 + [0] * 3
-
-
-def test_the_token_goes_to_the_hub_alone(hub, model, monkeypatch):
-    hub.commit("o/r", model(1), private=True)
-    monkeypatch.setenv("HF_TOKEN", hub.token)
-    for hub.links in ("any", "strict"):
-        hub.expire_links()
-        assert load("hf://o/r", headers={"X-Team": "ours"}) == all_of(1)
-    sent = {
-        (r.kind == "link", "authorization" in r.headers, "x-team" in r.headers) for r in hub.seen
-    }
-    assert sent == {(True, False, False), (False, True, True)}
-
-
-def test_a_redirect_of_the_hub_does_not_take_the_token_along(hub):
-    mirror = Hub()
-    try:
-        hub.commit("o/r", TREE)
-        mirror.interfere = lambda _, path, reply: Reply(308, {"Location": hub.url + path})
-        assert contents("hf://o/r/a.bin", endpoint=mirror.url, token=hub.token) == b"a"
-    finally:
-        mirror.close()
-    assert all("authorization" in request.headers for request in mirror.seen)
-    assert not any("authorization" in request.headers for request in hub.seen)
-
-
-def test_what_one_token_learnt_is_not_shown_to_another(hub, monkeypatch):
-    hub.commit("o/r", TREE, gated=True)
-    monkeypatch.setenv("HF_TOKEN", hub.token)
-    assert contents("hf://o/r/a.bin") == b"a"
-    for options in ({"anonymous": True}, {"token": hub.other_token}):
-        with pytest.raises(PermissionError):
-            hr.open("hf://o/r/a.bin", **options)
-
-
-def test_a_callback_is_asked_again_for_a_refused_token(hub):
-    hub.commit("o/r", TREE, private=True)
-    tokens = ["hf_expired", hub.token]
-    found = contents("hf://o/r/a.bin", credentials=lambda: hr.Credentials(token=tokens.pop(0)))
-    assert (found, tokens) == (b"a", [])
-
-
-def test_a_login_is_found_without_huggingface_hub(hub, cache, python):
-    hub.commit("o/r", TREE, private=True)
-    cache.parent.mkdir()
-    (cache.parent / "token").write_text(hub.token + "\n")
-    python("""
-        import os, sys, pytest, headrace as hr
-        sys.modules["huggingface_hub"] = None
-        assert hr.open("hf://o/r/a.bin").size == 1
-        os.environ["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "1"
-        pytest.raises(FileNotFoundError, hr.open, "hf://o/r/a.bin")
-    """)
-
-
-def test_huggingface_hub_gives_the_token_and_the_endpoint(hub, vendor, refusing_url):
-    hub.commit("o/r", TREE, private=True)
-    # Should the endpoint not be taken, the proxy keeps the request on this machine.
-    code = f"""
-        import os, headrace as hr
-        del os.environ["HF_ENDPOINT"]
-        hf.get_token = lambda: {hub.token!r}
-        assert hr.open("hf://o/r/a.bin").size == 1
-    """
-    vendor(code, https_proxy=refusing_url)
-
-
-def test_huggingface_hubs_cache_is_read_in_place(hub, vendor, model, cache, monkeypatch):
-    commit = hub.commit("o/r", model(1) | TREE | {"left/out.bin": b"out"})
-    vendor("""
-        hf.snapshot_download("o/r", ignore_patterns="left/*")
-    """)
-    expected = [listing(f"hf://o/r/{f}", deep) for f in ("", "b") for deep in (False, True)]
-    assert ("left/out.bin", 3, False) in expected[1]
-    assert ("d", 0, True) in expected[2]
-    before = state_of(cache)
-    hub.seen.clear()
-    assert load("hf://o/r") == load(f"hf://o/r@{commit}") == all_of(1)
-    assert {request.kind for request in hub.seen} <= {"revision"}
-    assert contents("hf://o/r/left/out.bin") == b"out"
-
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    hub.seen.clear()
-    assert load("hf://o/r") == all_of(1)
-    for name, code in {"left/out.bin": errno.ENETUNREACH, "no.bin": errno.ENOENT}.items():
-        with pytest.raises(OSError, match=name) as caught:
-            hr.open(f"hf://o/r/{name}")
-        assert caught.value.errno == code
-    assert hub.seen == []
-    assert state_of(cache) == before
-
-    monkeypatch.delenv("HF_HUB_OFFLINE")
-    blob = (cache / "models--o--r" / "snapshots" / commit / "b/d/e f#?%.bin").resolve()
-    blob.chmod(0o644)
-    os.truncate(blob, 1)
-    assert contents("hf://o/r/b/d/e f#?%.bin") == b"eee"
-    monkeypatch.setenv("HF_HUB_CACHE", str(cache / "none"))
-    assert expected == [listing(f"hf://o/r/{f}", deep) for f in ("", "b") for deep in (False, True)]
-
-
-def test_cached_files_take_a_local_route_unless_remote_is_named(hub, cache):
-    fill_cache(cache, hub.commit("o/r", {"a.bin": DATA}), {"a.bin": DATA})
-    out = bytearray(len(DATA))
-    future = hr.Batch().read("hf://o/r/a.bin", out).submit()
-    future.result()
-    assert out == contents("hf://o/r/a.bin") == DATA
-    assert "remote" not in str(future.report)
-    assert hub.count("resolve", "link") == 0
-    assert contents("hf://o/r/a.bin", route="remote") == DATA
-    assert hub.count("link") > 0
-
-
-def test_an_old_commit_in_the_cache_is_used_only_offline(hub, cache, model, monkeypatch):
-    folder = fill_cache(cache, old := hub.commit("o/r", model(1)), model(1))
-    hub.commit("o/r", model(2))
-    assert load("hf://o/r") == all_of(2)
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    hub.seen.clear()
-    assert load("hf://o/r") == all_of(1)
-    for name in ("o/r/unknown.bin", "o/r@other/config.json", "o/other/config.json"):
-        with pytest.raises(OSError, match="HF_HUB_OFFLINE is set") as caught:
-            hr.open(f"hf://{name}")
-        assert caught.value.errno == errno.ENETUNREACH
-    (folder / ".no_exist" / old).mkdir(parents=True)
-    (folder / ".no_exist" / old / "unknown.bin").touch()
-    with pytest.raises(FileNotFoundError):
-        hr.open("hf://o/r/unknown.bin")
-    assert hub.seen == []
-
-
-@pytest.mark.parametrize(
-    ("variable", "below"),
-    [
-        ("HF_HUB_CACHE", ""),
-        ("HUGGINGFACE_HUB_CACHE", ""),
-        ("HF_HOME", "hub"),
-        ("XDG_CACHE_HOME", "huggingface/hub"),
-        ("HOME", ".cache/huggingface/hub"),
-    ],
-)
-def test_the_cache_is_where_huggingface_hub_has_it(hub, tmp_path, monkeypatch, variable, below):
-    monkeypatch.delenv("HF_HOME")
-    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv(variable, str(tmp_path / "there") if variable == "HOME" else "~/there")
-    fill_cache(tmp_path / "there" / below, "0" * 40, TREE)
-    assert contents("hf://o/r/a.bin") == b"a"

@@ -263,7 +263,7 @@ def test_a_generation_decides_the_version(server):
 
 @pytest.mark.parametrize("rows", [2 * KiB, 700 * KiB])
 @pytest.mark.parametrize("format", ["file", "stream"])
-def test_a_large_arrow_object_goes_straight_to_the_gpu(gpu, server, tmp_path, format, rows):
+def test_a_large_arrow_object_reaches_the_gpu_in_one_crossing(gpu, server, tmp_path, format, rows):
     pa = pytest.importorskip("pyarrow")
     whole = pa.table({"n": np.arange(5 * MiB)})
     table = pa.Table.from_batches(whole.to_batches(rows))
@@ -272,10 +272,9 @@ def test_a_large_arrow_object_goes_straight_to_the_gpu(gpu, server, tmp_path, fo
     with hr.record() as report:
         found = hr.arrow.read_ipc(url, "cuda:0")
     assert found.to_pyarrow().equals(table)
-    # Only what a request brings for a GPU counts as both remote and staged.
-    assert report.staged_bytes == whole.nbytes
-    if rows > 4 * KiB:
-        assert report.routes["remote"] < whole.nbytes + MiB
+    assert report.routes["remote"] < whole.nbytes + MiB
+    if rows > 4 * KiB:  # Only what a request brings straight for a GPU counts as staged.
+        assert report.staged_bytes == whole.nbytes
     assert len(server.requests()) < 150
 
 

@@ -100,8 +100,6 @@ class AzureMock(CloudMock):
                 raise Refusal(409, "DirectoryIsNotEmpty")
             del self.objects[name]
             return Answer(202)
-        if request.query.get("comp") == "metadata":
-            return Answer(200, _metadata(stored))
         return self._get(request, stored)
 
     def _authorise(self, request, container):

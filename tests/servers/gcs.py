@@ -1,5 +1,6 @@
 """A mock of the XML API of Google Cloud Storage, and of the service that grants its tokens."""
 
+import base64
 import gzip
 import hashlib
 import json
@@ -9,6 +10,11 @@ from urllib.parse import parse_qs, quote, unquote
 from xml.etree import ElementTree
 
 from .cloud import Answer, CloudMock, Refusal, Stored, document, md5, tag
+
+try:
+    import google_crc32c
+except ImportError:  # Objects then have no CRC, and the tests that need one skip.
+    google_crc32c = None
 
 SMALLEST_PART = 5 << 20
 CONDITION = "x-goog-if-generation-match"
@@ -34,10 +40,14 @@ class GcsMock(CloudMock):
 
     def _store(self, name, data, headers, in_parts=False):
         generation = str(1_700_000_000_000_000 + len(self.versions))
-        if in_parts:  # Such an object has no MD5.
-            headers = {key: value for key, value in headers.items() if key != "x-goog-hash"}
+        hashes = [] if in_parts else [f"md5={md5(data)}"]
+        if google_crc32c:
+            hashes.append(
+                "crc32c=" + base64.b64encode(google_crc32c.Checksum(data).digest()).decode()
+            )
+        headers = {**headers, "x-goog-hash": ",".join(hashes)}
+        if in_parts:
             return self._keep(name, Stored(data, generation, f'"{generation}-0"', headers))
-        headers = {**headers, "x-goog-hash": f"md5={md5(data)}"}
         digest = hashlib.md5(data).hexdigest()
         return self._keep(name, Stored(data, generation, f'"{digest}"', headers))
 
@@ -121,7 +131,8 @@ class GcsMock(CloudMock):
         source = self.objects.get(unquote(request.headers["x-goog-copy-source"]).lstrip("/"))
         if source is None:
             raise Refusal(404, "NoSuchKey")
-        stored = self._store(name, source.data, source.headers, "x-goog-hash" not in source.headers)
+        in_parts = "md5=" not in source.headers["x-goog-hash"]
+        stored = self._store(name, source.data, source.headers, in_parts)
         return document(tag("CopyObjectResult", tag("ETag", stored.tag)))
 
     def _multipart(self, request, name):

@@ -233,7 +233,7 @@ class Hub:
         if kind == "git":
             return ranged(data, asked, headers | {"ETag": f'"{git_hash(data)}"'})
         link = f"/api/resolve-cache/{key}/{commit}/{quote(name)}"
-        return Reply(307, headers | {"Location": link})
+        return Reply(307, headers | {"Location": link, "X-Linked-Etag": f'"{git_hash(data)}"'})
 
     def _answer_link(self, path, query, headers):
         asked = headers.get("range")

@@ -4,16 +4,20 @@ import os
 import shutil
 import subprocess
 
-from .programs import MissingProgram, Program, find_program
+from .programs import Program, find_program
+
+
+class CannotMount(Exception):
+    """The machine does not allow it, so tests skip even in CI."""
 
 
 class Mount:
-    """`path` shows the folder `store`. Raises MissingProgram where nothing can be mounted."""
+    """`path` shows the folder `store`."""
 
     def __init__(self, folder, *flags):
-        rclone = find_program("rclone")
         if not os.access("/dev/fuse", os.R_OK | os.W_OK):
-            raise MissingProgram("/dev/fuse cannot be used here")
+            raise CannotMount("/dev/fuse cannot be used here")
+        rclone = find_program("rclone")
         self.path, self.store = folder / "mount", folder / "store"
         self.path.mkdir()
         self.store.mkdir()
@@ -23,7 +27,7 @@ class Mount:
         try:
             self._program.wait_until(self.path.is_mount)
         except RuntimeError as error:
-            raise MissingProgram(f"rclone cannot mount here: {error}") from error
+            raise CannotMount(f"rclone cannot mount here: {error}") from error
 
     def requests(self):
         """How often rclone has begun to read from its store. For a bucket, each is a GET."""

@@ -46,15 +46,16 @@ class LoopbackOnly : public testing::Environment {
 
 }  // namespace
 
-Server& Server::of(const std::string& kind) {
+Server& Server::of(std::string_view name) {
+  const std::string kind(name);
   if (!running().contains(kind)) running().emplace(kind, Server(kind));
   return running().at(kind);
 }
 
-Server& Server::fresh(const std::string& kind) {
+Server& Server::fresh(std::string_view name) {
   // The new one starts first, and so gets other ports.
-  const auto old = running().extract(kind);
-  Server& server = of(kind);
+  const auto old = running().extract(std::string(name));
+  Server& server = of(name);
   if (old) old.mapped().stop();
   return server;
 }

@@ -9,6 +9,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "headrace/remote_options.hpp"
@@ -28,9 +29,9 @@ struct SeenRequest {
 class Server {
  public:
   /// "faulty", "nginx" or "s3". Throws if it cannot start, unless there is a reason to skip.
-  static Server& of(const std::string& kind);
+  static Server& of(std::string_view name);
   /// The same, but never one that has served before.
-  static Server& fresh(const std::string& kind);
+  static Server& fresh(std::string_view name);
   static void stop_all();
 
   /// Why it is not running; empty if it is.

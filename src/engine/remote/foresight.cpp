@@ -6,7 +6,7 @@
 #include "base/failure.hpp"
 #include "engine/file_state.hpp"
 #include "engine/sort.hpp"
-#include "storage/remote/http_object.hpp"
+#include "storage/remote/checkable.hpp"
 
 namespace headrace::engine {
 namespace {
@@ -63,7 +63,7 @@ void check_reads(const Request& request, std::span<const Run> runs,
     }
   }
   for (const auto& [target, own] : by_target) {
-    auto* const object = dynamic_cast<storage::remote::HttpObject*>(files[target].get());
+    auto* const object = dynamic_cast<storage::remote::Checkable*>(files[target].get());
     const Target& named = request.targets[target];
     if (object == nullptr) {
       if (!(named.file ? named.file->options.remote : *named.remote).verify) continue;

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/bytes.hpp"
 #include "base/failure.hpp"
 #include "engine/file_access.hpp"
+#include "formats/arrow/flat_table.hpp"
 #include "formats/arrow/relocation.hpp"
 #include "formats/impostors.hpp"
 #include "headrace/location.hpp"
@@ -15,8 +15,9 @@ namespace {
 constexpr std::uint64_t head_size = 512;
 /// A smaller object arrives whole sooner than a few parts of it do.
 constexpr std::uint64_t least_read_in_parts = MiB;
-/// Finding the buffers takes round trips, which are worth it only to spare this much host memory.
-constexpr std::uint64_t largest_download = 32 * MiB;
+
+constexpr std::string_view closing_magic = "ARROW1";
+constexpr std::uint64_t trailer_size = sizeof(std::int32_t) + closing_magic.size();
 
 // An old stream has no magic, but begins with the length of its schema, which may spell anything.
 void refuse_impostor(std::string_view head) {
@@ -35,7 +36,10 @@ IpcSource::IpcSource(File file, std::uint64_t size, bool in_part)
     download_all();
   }
   head_ = read(0, std::min(size, head_size));
-  if (!is_stream()) return;
+  if (!is_stream()) {
+    footer_ = read_footer();
+    return;
+  }
   refuse_impostor(head_);
   // Only a footer says where the messages are, and one parallel read beats a round trip for each.
   if (reads_by_request() && size <= largest_download) download_all();
@@ -47,6 +51,17 @@ void IpcSource::download_all() {
   const Span bytes = default_allocator().allocate(size_, {});
   complete(Batch().read(file_, bytes.with_owner(nullptr)));
   download_ = bytes.as_read_only();
+}
+
+std::string IpcSource::read_footer() const {
+  const std::uint64_t before = size_ - std::min(size_, trailer_size);
+  const std::string trailer = read(before, size_ - before);
+  if (before == 0 || !trailer.ends_with(closing_magic)) {
+    base::fail("it has no footer, so it was cut short or never closed");
+  }
+  const std::uint64_t size = load_number<std::uint32_t>(trailer, 0);
+  if (size > before) base::fail("its footer cannot have {} bytes", size);
+  return read(before - size, size) + trailer;
 }
 
 std::string IpcSource::read(std::uint64_t offset, std::uint64_t size) const {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "base/bytes.hpp"
 #include "headrace/batch.hpp"
 #include "headrace/file.hpp"
 
@@ -12,6 +13,9 @@ namespace headrace::columnar {
 /// the process once the file has been cut short, and makes the kernel read far around the touch.
 class IpcSource {
  public:
+  /// Finding the buffers takes round trips, which are worth it only to spare this much host memory.
+  static constexpr std::uint64_t largest_download = 32 * MiB;
+
   /// `in_part` says that only some columns are wanted. Throws InvalidArgument for a file that is
   /// plainly something else.
   IpcSource(File file, std::uint64_t size, bool in_part);
@@ -20,6 +24,8 @@ class IpcSource {
   std::uint64_t size() const noexcept { return size_; }
   /// The first bytes.
   const std::string& head() const noexcept { return head_; }
+  /// The last bytes of a file: its footer, the footer's size and the magic. Empty for a stream.
+  const std::string& footer() const noexcept { return footer_; }
   /// The streaming format, as opposed to the file format.
   bool is_stream() const noexcept;
   /// The whole object, if it had to be fetched at once. Otherwise empty.
@@ -33,11 +39,13 @@ class IpcSource {
 
  private:
   void download_all();
+  std::string read_footer() const;
 
   File file_;
   std::uint64_t size_;
   bool is_remote_;
   std::string head_;
+  std::string footer_;
   Span download_;
 };
 

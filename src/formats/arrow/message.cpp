@@ -162,6 +162,10 @@ bool Message::is_compressed() const {
          (is_before_version_5(root()) && root().has(slot::message_custom_metadata));
 }
 
+std::size_t Message::array_count() const {
+  return arrays().elements(slot::batch_nodes, pair_size).size() / pair_size;
+}
+
 std::int64_t Message::dictionary_id() const {
   return header().number<std::int64_t>(slot::dictionary_id);
 }

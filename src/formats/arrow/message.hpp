@@ -48,6 +48,8 @@ class Message {
   /// The table that its kind names.
   FlatTable header() const;
   bool is_compressed() const;
+  /// Its columns, and all that is nested in them. Not for a schema.
+  std::size_t array_count() const;
 
   // Only for a dictionary.
   std::int64_t dictionary_id() const;

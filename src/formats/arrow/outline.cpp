@@ -11,9 +11,6 @@ constexpr std::size_t footer_dictionaries = 2;
 constexpr std::size_t footer_batches = 3;
 constexpr std::size_t block_size = 24;
 
-constexpr std::string_view closing_magic = "ARROW1";
-constexpr std::uint64_t trailer_size = sizeof(std::int32_t) + closing_magic.size();
-
 /// Serves the ascending reads that follow a stream from message to message.
 class StreamWindow {
  public:
@@ -32,10 +29,9 @@ class StreamWindow {
 
   /// The next message is likely to resemble this one.
   void expect_another(const Message& message) {
-    // Messages of a few pages have no column that the disk could skip, and a fast link moves some
-    // megabytes in the time of a round trip.
+    // Messages of a few pages have no column that the disk could skip.
     const bool by_request = source_.reads_by_request();
-    const std::uint64_t small_message = by_request ? 4 * MiB : 16 * KiB;
+    const std::uint64_t small_message = by_request ? small_remote_message : 16 * KiB;
     const std::uint64_t many_messages = by_request ? 16 * MiB : 256 * KiB;
     small_ones_ = message.size() < small_message ? small_ones_ + message.size() : 0;
     ahead_ =
@@ -56,39 +52,28 @@ void require_inside(std::uint64_t offset, std::uint64_t size, std::uint64_t end)
              end);
 }
 
+/// Shows `visit` each message, for as long as it returns true.
+void walk_stream(const IpcSource& source, const std::function<bool(Message)>& visit) {
+  StreamWindow window(source);
+  const BytesAt bytes_at = std::bind_front(&StreamWindow::at, &window);
+  for (std::uint64_t offset = 0; auto message = stream_message(source, offset, bytes_at);) {
+    window.expect_another(*message);
+    offset += message->size();
+    if (!visit(*std::move(message))) return;
+  }
+}
+
 Outline outline_of_stream(const IpcSource& source) {
   Outline outline;
-  StreamWindow window(source);
-  for (std::uint64_t offset = 0; offset < source.size();) {
-    const std::uint64_t size = Message::metadata_size(window.at(offset, Message::longest_prefix));
-    if (size == 0) break;
-    require_inside(offset, size, source.size());
-    Message message(offset, std::string(window.at(offset, size)));
-    require_inside(offset, message.size(), source.size());
-    const bool is_first = offset == 0;
-    if (is_first != (message.kind() == Message::Kind::schema)) {
-      base::fail("the message at byte {} is {} schema", offset, is_first ? "no" : "a second");
-    }
-    window.expect_another(message);
-    offset += message.size();
-    if (is_first) {
+  walk_stream(source, [&](Message message) {
+    if (message.kind() == Message::Kind::schema) {
       outline.schema_message = std::move(message);
     } else {
       outline.messages.push_back(std::move(message));
     }
-  }
+    return true;
+  });
   return outline;
-}
-
-std::string read_footer(const IpcSource& source) {
-  const std::uint64_t before = source.size() - std::min(source.size(), trailer_size);
-  const std::string trailer = source.read(before, source.size() - before);
-  if (before == 0 || !trailer.ends_with(closing_magic)) {
-    base::fail("it has no footer, so it was cut short or never closed");
-  }
-  const std::uint64_t size = load_number<std::uint32_t>(trailer, 0);
-  if (size > before) base::fail("its footer cannot have {} bytes", size);
-  return source.read(before - size, size) + trailer;
 }
 
 void require_apart(std::vector<ByteRange> messages) {
@@ -102,22 +87,16 @@ void require_apart(std::vector<ByteRange> messages) {
 
 Outline outline_of_file(const IpcSource& source) {
   Outline outline;
-  outline.footer = read_footer(source);
-  const std::uint64_t end = source.size() - outline.footer.size();
-  const FlatTable footer = FlatTable::root(outline.footer);
-  const std::string_view dictionaries = footer.elements(footer_dictionaries, block_size);
-  std::string blocks(dictionaries);
-  blocks += footer.elements(footer_batches, block_size);
-
+  outline.footer = source.footer();
+  const std::vector<Block> blocks = Block::all_of(source);
   std::vector<std::uint64_t> offsets;
   std::vector<std::uint64_t> sizes;
   std::vector<std::uint64_t> places;
   std::vector<ByteRange> taken;
   std::uint64_t total = 0;
-  for (std::size_t at = 0; at < blocks.size(); at += block_size) {
-    offsets.push_back(load_number<std::uint64_t>(blocks, at));
-    sizes.push_back(load_number<std::uint32_t>(blocks, at + sizeof(std::uint64_t)));
-    require_inside(offsets.back(), sizes.back(), end);
+  for (const Block& block : blocks) {
+    offsets.push_back(block.offset);
+    sizes.push_back(block.metadata_size);
     taken.push_back({offsets.back(), offsets.back() + sizes.back()});
     places.push_back(std::exchange(total, total + sizes.back()));
   }
@@ -126,20 +105,64 @@ Outline outline_of_file(const IpcSource& source) {
   source.read(metadata, {offsets, sizes, places});
 
   for (std::size_t index = 0; index < offsets.size(); ++index) {
-    const Message& message =
-        outline.messages.emplace_back(offsets[index], metadata.substr(places[index], sizes[index]));
-    require_inside(message.offset(), message.size(), end);
+    const Message& message = outline.messages.emplace_back(
+        blocks[index].message(source, metadata.substr(places[index], sizes[index])));
     taken[index].end = message.offset() + message.size();
-    const bool is_dictionary = index < dictionaries.size() / block_size;
-    if (message.kind() != (is_dictionary ? Message::Kind::dictionary : Message::Kind::batch)) {
-      base::fail("the message at byte {} is not of the kind that the footer says", offsets[index]);
-    }
   }
   require_apart(std::move(taken));
   return outline;
 }
 
 }  // namespace
+
+std::vector<Block> Block::all_of(const IpcSource& source) {
+  const FlatTable footer = FlatTable::root(source.footer());
+  std::vector<Block> blocks;
+  for (const auto& [slot, listed] : {std::pair(footer_dictionaries, Message::Kind::dictionary),
+                                     std::pair(footer_batches, Message::Kind::batch)}) {
+    const std::string_view list = footer.elements(slot, block_size);
+    for (std::size_t at = 0; at < list.size(); at += block_size) {
+      const Block block = {load_number<std::uint64_t>(list, at),
+                           load_number<std::uint32_t>(list, at + sizeof(std::uint64_t)), listed};
+      require_inside(block.offset, block.metadata_size, source.size() - source.footer().size());
+      blocks.push_back(block);
+    }
+  }
+  return blocks;
+}
+
+Message Block::message(const IpcSource& source, std::string metadata) const {
+  Message found(offset, std::move(metadata));
+  require_inside(offset, found.size(), source.size() - source.footer().size());
+  if (found.kind() != kind) {
+    base::fail("the message at byte {} is not of the kind that the footer says", offset);
+  }
+  return found;
+}
+
+std::optional<Message> stream_message(const IpcSource& source, std::uint64_t offset,
+                                      const BytesAt& bytes_at) {
+  if (offset == source.size()) return {};
+  const std::uint64_t size = Message::metadata_size(bytes_at(offset, Message::longest_prefix));
+  if (size == 0) return {};
+  require_inside(offset, size, source.size());
+  Message message(offset, std::string(bytes_at(offset, size)));
+  require_inside(offset, message.size(), source.size());
+  const bool is_first = offset == 0;
+  if (is_first != (message.kind() == Message::Kind::schema)) {
+    base::fail("the message at byte {} is {} schema", offset, is_first ? "no" : "a second");
+  }
+  return message;
+}
+
+std::optional<Message> first_batch_of_stream(const IpcSource& source) {
+  std::optional<Message> batch;
+  walk_stream(source, [&](Message message) {
+    if (message.kind() == Message::Kind::batch) batch = std::move(message);
+    return !batch;
+  });
+  return batch;
+}
 
 Outline Outline::read(const IpcSource& source) {
   return source.is_stream() ? outline_of_stream(source) : outline_of_file(source);

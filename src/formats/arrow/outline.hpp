@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,8 +22,34 @@ struct Outline {
   std::optional<Message> schema_message;
   /// Dictionaries and record batches, in the order in which Arrow reads them.
   std::vector<Message> messages;
-  /// The last bytes of a file: its footer, the footer's size and the magic.
-  std::string footer;
+  /// As the source has it.
+  std::string_view footer;
 };
+
+/// A fast link moves this much in the time of a round trip, so the way through a stream of smaller
+/// messages is found sooner by reading all of it.
+inline constexpr std::uint64_t small_remote_message = 4 * MiB;
+
+// These are the parts of an outline. They throw InvalidArgument.
+
+/// A file's note of where one of its messages is.
+struct Block {
+  /// Dictionaries first, as Arrow reads them.
+  static std::vector<Block> all_of(const IpcSource& source);
+  Message message(const IpcSource& source, std::string metadata) const;
+
+  std::uint64_t offset = 0;
+  std::uint64_t metadata_size = 0;
+  Message::Kind kind = Message::Kind::batch;
+};
+
+/// Gives fewer bytes only at the end of the source.
+using BytesAt = std::function<std::string_view(std::uint64_t offset, std::uint64_t size)>;
+
+/// None at the end of the stream.
+std::optional<Message> stream_message(const IpcSource& source, std::uint64_t offset,
+                                      const BytesAt& bytes_at);
+
+std::optional<Message> first_batch_of_stream(const IpcSource& source);
 
 }  // namespace headrace::columnar

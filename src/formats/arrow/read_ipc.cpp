@@ -7,6 +7,7 @@
 #include "formats/arrow/image.hpp"
 #include "formats/arrow/import.hpp"
 #include "formats/arrow/relocation.hpp"
+#include "formats/arrow/single_pass.hpp"
 #include "formats/arrow/validator.hpp"
 #include "headrace/arrow_ipc.hpp"
 
@@ -18,6 +19,7 @@ using columnar::IpcImage;
 using columnar::IpcSource;
 using columnar::Need;
 using columnar::Node;
+using columnar::SinglePass;
 
 /// What Arrow decodes waits in host memory until there is this much.
 constexpr std::uint64_t most_decoded = 256 * MiB;
@@ -58,26 +60,77 @@ Selection select(const Schema& schema, const std::optional<std::vector<std::stri
   return {Access::schema(std::move(chosen)), std::move(exported), std::move(included)};
 }
 
+/// Opens the reader again, to skip the columns that are not included. Returns the exported ones as
+/// it numbers them then.
+std::vector<int> skip_others(std::unique_ptr<Reader>& reader, Input input, const OpenReader& open,
+                             const Schema& all, const Selection& selection) {
+  const std::vector<int>& included = selection.included;
+  std::vector<int> columns = selection.exported;
+  if (included.size() == Access::root(all)->children.size()) return columns;
+  input.included_fields = included;
+  reader = open(input);
+  for (int& column : columns) {
+    column = static_cast<int>(std::ranges::lower_bound(included, column) - included.begin());
+  }
+  return columns;
+}
+
+/// Takes the reader's next batch into `moving`. Null at its end.
+Node* take_batch(Reader& reader, const std::vector<int>& columns, const Schema& schema,
+                 const Span& bytes, std::deque<Node>& moving) {
+  columnar::Owned<ArrowArray> array;
+  if (!reader.next(columns, &array.value)) return nullptr;
+  return &moving.emplace_back(columnar::Import(schema, &array.value, {bytes, bytes}).finish());
+}
+
+Table table_of(const Schema& schema, std::deque<Node> moved, const Place& place) {
+  std::vector<Node> roots(std::move_iterator(moved.begin()), std::move_iterator(moved.end()));
+  if (columnar::on_host(place.kind)) columnar::validate(schema, roots);
+  return Access::table(schema, std::move(roots), place);
+}
+
+/// None if the object turns out not to allow it.
+std::optional<Table> read_in_one_pass(const IpcSource& source, const OpenReader& open,
+                                      const ReadOptions& options) {
+  SinglePass pass(source);
+  if (!pass.advance()) return std::nullopt;
+  const Input input = {pass.bytes().as_read_only(), source.file(), source.is_stream()};
+  std::unique_ptr<Reader> reader = open(input);
+  const Schema all = schema_of(*reader);
+  const Selection selection = select(all, options.columns);
+  const std::vector<int> columns = skip_others(reader, input, open, all, selection);
+
+  const ArrowOptions destination = {options.device, options.allocator};
+  columnar::Relocation relocation;
+  std::deque<Node> moving;
+  while (Node* const root = take_batch(*reader, columns, selection.schema, input.bytes, moving)) {
+    relocation.add(*root);
+    if (pass.is_full() || relocation.waiting() >= most_decoded) {
+      relocation.run(destination);
+      pass.release();
+    }
+    if (!pass.advance()) return std::nullopt;
+  }
+  if (!pass.is_exhausted()) base::fail("Arrow's reader ended before its last batch");
+  const Place place = relocation.run(destination);
+  return table_of(selection.schema, std::move(moving), place);
+}
+
 /// None if Arrow turns out to read more than `need`.
 std::optional<Table> read_table(const IpcSource& source, const columnar::Outline& outline,
                                 Need need, const OpenReader& open, const ReadOptions& options) {
   IpcImage image(source, outline);
   if (image.is_encoded()) need = Need::all;
-  Input input = {image.bytes().as_read_only(), source.file(), source.is_stream()};
+  const Input input = {image.bytes().as_read_only(), source.file(), source.is_stream()};
   std::unique_ptr<Reader> reader = open(input);
   const Schema all = schema_of(*reader);
-  const auto [schema, exported, included] = select(all, options.columns);
+  const Selection selection = select(all, options.columns);
+  const auto& [schema, exported, included] = selection;
   image.plan(*Access::root(all), included, exported, need);
 
   // Told to skip columns, Arrow's file reader copies the others, which pays only if it decodes.
-  std::vector<int> columns = exported;
-  if (need == Need::all && included.size() < Access::root(all)->children.size()) {
-    input.included_fields = included;
-    reader = open(input);
-    for (int& column : columns) {
-      column = static_cast<int>(std::ranges::lower_bound(included, column) - included.begin());
-    }
-  }
+  const std::vector<int> columns =
+      need == Need::all ? skip_others(reader, input, open, all, selection) : exported;
 
   const ArrowOptions destination = {options.device, options.allocator};
   const bool downloaded = source.download().size() > 0;
@@ -86,22 +139,22 @@ std::optional<Table> read_table(const IpcSource& source, const columnar::Outline
   std::deque<Node> moving;
   for (;;) {
     image.prepare();
-    columnar::Owned<ArrowArray> array;
-    if (!reader->next(columns, &array.value)) break;
-    Node& root = moving.emplace_back(
-        columnar::Import(schema, &array.value, {input.bytes, input.bytes}).finish());
-    if (!image.adopt(root)) return std::nullopt;
-    relocation.add(root);
+    Node* const root = take_batch(*reader, columns, schema, input.bytes, moving);
+    if (root == nullptr) break;
+    if (!image.adopt(*root)) return std::nullopt;
+    relocation.add(*root);
     if (relocation.waiting() >= most_decoded) relocation.run(destination);
   }
   if (!image.is_exhausted()) base::fail("Arrow's reader ended before its last batch");
   const Place place = relocation.run(destination);
-  std::vector<Node> roots(std::move_iterator(moving.begin()), std::move_iterator(moving.end()));
-  if (columnar::on_host(place.kind)) columnar::validate(schema, roots);
-  return Access::table(schema, std::move(roots), place);
+  return table_of(schema, std::move(moving), place);
 }
 
 Table read_table(const IpcSource& source, const OpenReader& open, const ReadOptions& options) {
+  const auto wanted = options.columns ? std::optional(options.columns->size()) : std::nullopt;
+  if (SinglePass::pays(source, wanted)) {
+    if (auto table = read_in_one_pass(source, open, options)) return *std::move(table);
+  }
   const columnar::Outline outline = columnar::Outline::read(source);
   if (auto table = read_table(source, outline, Need::ends, open, options)) return *std::move(table);
   return read_table(source, outline, Need::all, open, options).value();

@@ -8,6 +8,7 @@
 #include "base/failure.hpp"
 #include "base/logging.hpp"
 #include "formats/safetensors/shard_name.hpp"
+#include "headrace/remote.hpp"
 #include "storage/backend.hpp"
 
 namespace headrace::safetensors {
@@ -94,17 +95,13 @@ void SaveFolder::fail_stopped() const {
 
 std::vector<std::string> SaveFolder::stop_others() const {
   std::vector<std::string> others;
-  std::error_code error;
-  for (fs::directory_iterator entry(parent_, error), end; !error && entry != end;
-       entry.increment(error)) {
-    std::string name = entry->path().filename();
-    std::error_code gone;
-    if (name.starts_with(save_folder_prefix) && name != name_ &&
-        fs::is_directory(entry->symlink_status(gone))) {
-      others.push_back(std::move(name));
+  for (remote::Entry& entry : remote::list(parent_)) {
+    // A listing follows links, and one to a folder would lead the removal out of this one.
+    if (std::error_code gone; entry.name.starts_with(save_folder_prefix) && entry.name != name_ &&
+                              fs::is_directory(fs::symlink_status(parent_ / entry.name, gone))) {
+      others.push_back(std::move(entry.name));
     }
   }
-  if (error) base::fail_io(error.value(), "list", parent_);
   for (const std::string& other : others) stop(other);
   return others;
 }

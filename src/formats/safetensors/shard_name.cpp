@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <charconv>
-#include <random>
 
+#include "base/random_hex.hpp"
 #include "base/text.hpp"
 
 namespace headrace::safetensors {
@@ -84,10 +84,7 @@ CheckpointName CheckpointName::parse(std::string_view text) {
 
 std::string CheckpointName::text() const { return variant.empty() ? stem : stem + "." + variant; }
 
-std::string ShardName::fresh_tag() {
-  std::random_device random;
-  return base::format("{:08x}{:08x}", random(), random()).substr(0, tag_length);
-}
+std::string ShardName::fresh_tag() { return base::random_hex(tag_length); }
 
 std::string ShardName::text() const {
   return base::format("{}-{:05}-of-{:05}{}{}{}", checkpoint().text(), number, count,

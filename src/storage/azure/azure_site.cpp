@@ -6,6 +6,7 @@
 #include "base/failure.hpp"
 #include "storage/azure/account.hpp"
 #include "storage/azure/shared_key.hpp"
+#include "storage/remote/checksum.hpp"
 #include "storage/remote/name.hpp"
 
 namespace headrace::storage::remote {
@@ -128,6 +129,7 @@ void AzureSite::add_callers_headers(Message& message) const {
   for (const auto& [given_name, value] : options.headers) {
     const std::string name = base::normalised(given_name);
     if (!message.creates && describes_blob(name)) continue;
+    if (name == own_azure_checksum) continue;  // It has come along with another blob's metadata.
     message.headers.emplace_back(is_standard_property(name) ? "x-ms-blob-" + name : given_name,
                                  value);
     has_version = has_version || name == "x-ms-version";

@@ -26,15 +26,6 @@ class AzureStore final : public Store {
                               exclusive);
   }
 
-  std::optional<Status> stat(const std::string& name, const RemoteOptions& options) const override {
-    std::optional<Status> status = Store::stat(name, options);
-    if (status && !status->is_folder && status->size == 0) {
-      status->is_folder =
-          remote::stands_for_folder(std::make_shared<remote::AzureSite>(name, options));
-    }
-    return status;
-  }
-
   void list(const std::string& folder, const RemoteOptions& options, bool recursive,
             const Lister& lister) const override {
     remote::list_container(std::make_shared<remote::AzureSite>(folder, options), recursive, lister);

@@ -1,7 +1,8 @@
 #include "storage/azure/block_upload.hpp"
 
 #include "base/failure.hpp"
-#include "storage/remote/cloud_site.hpp"
+#include "base/random_hex.hpp"
+#include "storage/remote/checksum.hpp"
 #include "storage/remote/digest.hpp"
 #include "storage/remote/exchange.hpp"
 
@@ -19,7 +20,7 @@ void require_created(const Response& response) {
 }  // namespace
 
 BlockUpload::BlockUpload(std::shared_ptr<Site> site, bool exclusive)
-    : site_(std::move(site)), exclusive_(exclusive), writer_(unique_name()) {}
+    : site_(std::move(site)), exclusive_(exclusive), writer_(base::random_hex(32)) {}
 
 // A blob's pending blocks must have names of one length, and most of Azure's clients use 48 bytes.
 std::string BlockUpload::block_id(std::uint32_t index) const {
@@ -50,6 +51,7 @@ void BlockUpload::put_whole(Payload payload, Stop stop, Done done) {
 
 void BlockUpload::put_part(std::uint32_t index, Payload payload, Stop stop, Done done) {
   ++blocks_;
+  sums_.add(index, payload.sum);
   const auto compose = [site = site_, id = block_id(index), part = std::move(payload)] {
     return Message{"PUT",
                    site->url().with("comp", "block").with("blockid", id),
@@ -66,10 +68,15 @@ void BlockUpload::complete(Stop stop, Done done) {
   for (std::uint32_t index = 0; index < blocks_; ++index) {
     list += base::format("<Latest>{}</Latest>", block_id(index));
   }
-  const auto compose = [site = site_, text = list + "</BlockList>"] {
+  // The store keeps no checksum of such a blob, and an MD5 of it would hold the upload to one core.
+  const Sum sum = sums_.of_object();
+  const std::string note = base::format("crc32c={},size={}", sum.text(), sum.size);
+  const auto compose = [site = site_, note, text = list + "</BlockList>"] {
     const Body body = {std::as_bytes(std::span(text))};
-    return Message{
-        "PUT", site->url().with("comp", "blocklist"), {{"Content-MD5", base64(md5(body))}}, body};
+    return Message{"PUT",
+                   site->url().with("comp", "blocklist"),
+                   {{"Content-MD5", base64(md5(body))}, {std::string(own_azure_checksum), note}},
+                   body};
   };
   publish(compose, std::move(stop), std::move(done));
 }

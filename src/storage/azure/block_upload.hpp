@@ -31,6 +31,7 @@ class BlockUpload final : public UploadProtocol {
   const bool exclusive_;
   const std::string writer_;
   std::atomic<std::uint32_t> blocks_ = 0;
+  PartSums sums_;
 };
 
 }  // namespace headrace::storage::remote

@@ -75,14 +75,4 @@ void list_container(const std::shared_ptr<AzureSite>& site, bool recursive, cons
   }
 }
 
-bool stands_for_folder(const std::shared_ptr<AzureSite>& site) {
-  const auto answer = std::make_shared<bool>(false);
-  const auto compose = [site] { return Message{.url = site->url().with("comp", "metadata")}; };
-  const auto conclude = [answer](const Response& response) {
-    *answer = base::normalised(response.header("x-ms-meta-hdi_isfolder")) == "true";
-  };
-  await(std::bind_front(ask, site, Question{"open", compose, conclude}));
-  return *answer;
-}
-
 }  // namespace headrace::storage::remote

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/failure.hpp"
+#include "base/random_hex.hpp"
 #include "storage/remote/name.hpp"
 
 namespace headrace::storage::remote {
@@ -53,7 +54,7 @@ GcsSite::GcsSite(const std::string& url, const RemoteOptions& given) : CloudSite
 
 std::shared_ptr<GcsSite> GcsSite::temporary() const {
   auto site = std::make_shared<GcsSite>(location, options);
-  site->key_ = key_.substr(0, key_.rfind('/') + 1) + ".headrace-" + unique_name();
+  site->key_ = key_.substr(0, key_.rfind('/') + 1) + ".headrace-" + base::random_hex(32);
   return site;
 }
 

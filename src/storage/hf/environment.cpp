@@ -37,7 +37,8 @@ std::string default_endpoint() {
   return named.empty() ? "https://huggingface.co" : named;
 }
 
-std::filesystem::path cache_folder() {
+std::filesystem::path cache_folder(const std::string& given) {
+  if (!given.empty()) return path_from({}, given);
   return path_from({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hub_home() / "hub");
 }
 

@@ -8,7 +8,8 @@ namespace headrace::storage::hf {
 
 bool is_offline();
 std::string default_endpoint();
-std::filesystem::path cache_folder();
+/// `given`, unless that is empty.
+std::filesystem::path cache_folder(const std::string& given);
 /// From a variable, or the file that `hf auth login` writes. Empty if there is none.
 std::string stored_token();
 

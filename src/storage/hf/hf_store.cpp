@@ -18,12 +18,13 @@ namespace {
 // Not ENOENT, as the Hub may well have it: Zarr would put fill values in the place of such a chunk.
 [[noreturn]] void fail_offline(std::string_view action, const HubSite& site) {
   base::fail_io(ENETUNREACH, action, site.location,
-                "HF_HUB_OFFLINE is set, and it is not in the cache at " + cache_folder().string());
+                "HF_HUB_OFFLINE is set, and it is not in the cache at " +
+                    cache_folder(site.options.cache_dir).string());
 }
 
 /// Null if the Hub must be asked.
 std::shared_ptr<Backend> open_cached(const HubSite& site) {
-  const HubCache cache(site.name);
+  const HubCache cache(site);
   const std::optional<Status> held = cache.held();
   if (!held) {
     if (is_offline() && cache.is_known_missing()) {
@@ -58,7 +59,7 @@ class HubStore final : public VersionedStore {
     if (is_commit(parts.revision)) return name;
     const auto site = std::make_shared<HubSite>(name, options);
     std::string& commit = pins[site->api_url("revision").text()];
-    if (commit.empty()) commit = is_offline() ? HubCache(parts).commit() : ask_for_commit(site);
+    if (commit.empty()) commit = is_offline() ? HubCache(*site).commit() : ask_for_commit(site);
     if (commit.empty()) fail_offline("open", *site);
     parts.revision = commit;
     return parts.text();
@@ -73,11 +74,13 @@ class HubStore final : public VersionedStore {
     if (site->name.path.empty() || site->name.ends_with_slash) {
       base::fail_io(EISDIR, "open", site->location);
     }
-    if (options.route != Route::remote) {
+    // Only what comes from the Hub is checked against its hashes.
+    if (options.route != Route::remote && !options.remote.verify) {
       if (auto cached = open_cached(*site)) return cached;
     } else if (is_offline()) {
       base::fail_io(ENETUNREACH, "open", site->location,
-                    "HF_HUB_OFFLINE is set, and the route 'remote' does not use the cache");
+                    base::format("HF_HUB_OFFLINE is set, and {} does not use the cache",
+                                 options.remote.verify ? "'verify'" : "the route 'remote'"));
     }
     if (is_offline()) fail_offline("open", *site);
     return hub_file(site);
@@ -98,7 +101,7 @@ class HubStore final : public VersionedStore {
   void list(const std::string& folder, const RemoteOptions& options, bool recursive,
             const Lister& lister) const override {
     const auto site = site_of(folder, options);
-    const HubCache cache(site->name);
+    const HubCache cache(*site);
     if (cache.list(recursive, lister)) return;
     if (!is_offline()) return list_on_hub(site, recursive, lister);
     // Files that were downloaded one by one leave no record of the others.

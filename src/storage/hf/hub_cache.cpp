@@ -23,9 +23,9 @@ struct Records {
 };
 constinit base::PerProcess<Records> records;
 
-fs::path folder_of(const HubName& name) {
-  std::string folder = base::format("{}--{}", name.kind, name.repository);
-  return cache_folder() / folder.replace(folder.find('/'), 1, "--");
+fs::path folder_of(const HubSite& site) {
+  std::string folder = base::format("{}--{}", site.name.kind, site.name.repository);
+  return cache_folder(site.options.cache_dir) / folder.replace(folder.find('/'), 1, "--");
 }
 
 /// Null if it is missing, damaged or in a later format: the Hub is then asked.
@@ -47,7 +47,7 @@ std::shared_ptr<const FileSizes> read_record(const fs::path& path) {
 
 }  // namespace
 
-HubCache::HubCache(HubName name) : name_(std::move(name)), repository_(folder_of(name_)) {}
+HubCache::HubCache(const HubSite& site) : name_(site.name), repository_(folder_of(site)) {}
 
 std::string HubCache::commit() const {
   std::string text;

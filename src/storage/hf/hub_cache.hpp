@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "storage/hf/hub_name.hpp"
+#include "storage/hf/hub_site.hpp"
 #include "storage/store.hpp"
 
 namespace headrace::storage::hf {
@@ -15,7 +15,7 @@ namespace headrace::storage::hf {
 /// name's revision must be a commit.
 class HubCache {
  public:
-  explicit HubCache(HubName name);
+  explicit HubCache(const HubSite& site);
 
   /// Where the revision was at the last download. Empty if that is not known.
   std::string commit() const;

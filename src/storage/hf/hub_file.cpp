@@ -28,10 +28,10 @@ struct Errand {
   unsigned renewals = 0;
 };
 
-class HubFile final : public Remote {
+class HubFile final : public remote::Checkable {
  public:
   explicit HubFile(const std::shared_ptr<HubSite>& site)
-      : Remote(site), hub_(site), size_(site->options.size) {}
+      : Checkable(site), hub_(site), size_(site->options.size) {}
   HubFile(const HubFile&) = delete;
   HubFile& operator=(const HubFile&) = delete;
   ~HubFile() override { state_.destroy(); }
@@ -110,6 +110,7 @@ class HubFile final : public Remote {
   }
 
   Access adopt(const Links::Answer& link) {
+    if (link) settle_checksum(link->checksum, "the Hub's answer has no hash of it");
     const std::lock_guard lock(state_->mutex);
     Access& access = state_->access;
     if (access.object && access.link == link) return access;

@@ -36,6 +36,7 @@ HubSite::HubSite(const std::string& url, const RemoteOptions& given)
           parse(options.endpoint.empty() ? default_endpoint() : options.endpoint, "the endpoint")),
       credentials_(token_source(options)) {
   if (!options.version_id.empty()) refuse("the Hub has no version_id: write repository@revision");
+  if (options.cache_dir.find('\0') != std::string::npos) refuse("cache_dir holds a null character");
   while (endpoint_.path.ends_with('/')) endpoint_.path.pop_back();
   url_ = endpoint_;
   url_.path += base::format("/{}/resolve/{}/{}", name.place(), remote::encoded(name.revision),

@@ -42,6 +42,7 @@ class Resolving final : public remote::Exchange {
       throw remote::Fault(EIO, "the Hub answered for another commit than the one asked for");
     }
     Link& link = lead_->link;
+    link.checksum = remote::Checksum::of_hub_file(response);
     if (response.succeeded()) {
       // A portal's page would otherwise be taken for the file.
       if (commit.empty()) throw remote::Fault(EIO, "the answer names no commit, as a Hub's would");
@@ -54,7 +55,8 @@ class Resolving final : public remote::Exchange {
     if (link.url.scheme == "https" && target->scheme != "https") {
       throw remote::Fault(EPROTO, "a redirect leads from HTTPS to plain HTTP");
     }
-    link = {*target, remote::whole_number(response.header("x-linked-size"))};
+    link.url = *target;
+    link.size = remote::whole_number(response.header("x-linked-size"));
     // A redirect that names neither is not about the file: its repository has been renamed, say.
     lead_->is_final = link.size || !commit.empty();
   }

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "storage/hf/memo.hpp"
+#include "storage/remote/checksum.hpp"
 
 namespace headrace::storage::hf {
 
@@ -10,6 +11,7 @@ namespace headrace::storage::hf {
 struct Link {
   remote::Url url;
   std::optional<std::uint64_t> size = {};
+  std::optional<remote::Checksum> checksum = {};
 };
 
 using Links = Memo<Link>;

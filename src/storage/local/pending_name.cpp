@@ -5,9 +5,9 @@
 
 #include <cstdio>
 #include <filesystem>
-#include <random>
 
 #include "base/failure.hpp"
+#include "base/random_hex.hpp"
 #include "storage/local/bucket_mount.hpp"
 #include "storage/local/permissions.hpp"
 
@@ -41,10 +41,7 @@ void require_named_target(const std::string& link, const std::string& location) 
 
 }  // namespace
 
-std::string fresh_hidden_name() {
-  std::random_device random;
-  return base::format(".headrace-{:08x}{:08x}.tmp", random(), random());
-}
+std::string fresh_hidden_name() { return base::format(".headrace-{}.tmp", base::random_hex(16)); }
 
 PendingName::PendingName(const Opening& opening)
     : location_(opening.location), exclusive_(opening.creation == Creation::exclusive) {

@@ -15,11 +15,12 @@ struct ChecksumSource {
   Hash::Kind hash = Hash::Kind::md5;
 };
 
-constexpr std::array<ChecksumSource, 11> checksum_sources = {{
+constexpr std::array<ChecksumSource, 12> checksum_sources = {{
     {"x-amz-checksum-crc32", "", 4, zlib_crc32},
     {"x-amz-checksum-crc32c", "", 4, crc32c},
     {"x-amz-checksum-crc64nvme", "", 8, crc64nvme},
     {"x-goog-hash", "crc32c=", 4, crc32c},
+    {own_azure_checksum, "crc32c=", 4, crc32c},
     {"x-amz-checksum-sha256", "", 32, nullptr, Hash::Kind::sha256},
     {"x-amz-checksum-sha1", "", 20, nullptr, Hash::Kind::sha1},
     {"repr-digest", "sha-256=", 32, nullptr, Hash::Kind::sha256},
@@ -32,6 +33,11 @@ constexpr std::array<ChecksumSource, 11> checksum_sources = {{
 std::string_view stripped(std::string_view text, std::string_view marks) {
   text.remove_prefix(std::min(text.size(), text.find_first_not_of(marks)));
   return text.substr(0, text.find_last_not_of(marks) + 1);
+}
+
+bool is_hexadecimal(std::string_view text, std::size_t bytes) {
+  return text.size() == 2 * bytes &&
+         text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
 /// A list may be one line or several.
@@ -49,6 +55,12 @@ std::string_view text_from(const ChecksumSource& source, const Response& respons
 
 /// As opposed to the answer's range, or the checksums of the object's parts.
 bool is_of_object(const ChecksumSource& source, const Response& response, bool whole) {
+  if (source.header == own_azure_checksum) {
+    // Another program may have added blocks, and kept the metadata.
+    const auto range = ContentRange::parse(response.header("content-range"));
+    const auto size = range ? range->total : whole_number(response.header("content-length"));
+    return size && size == whole_number(text_from({source.header, "size="}, response));
+  }
   if (!source.header.starts_with("x-amz-")) return whole || source.header != "content-md5";
   const std::string_view type = response.header("x-amz-checksum-type");
   if (!type.empty()) return whole && type == "FULL_OBJECT";
@@ -61,8 +73,7 @@ bool is_of_object(const ChecksumSource& source, const Response& response, bool w
 bool has_md5_for_etag(const Response& response) {
   const std::string_view tag = stripped(response.header("etag"), "\"");
   const std::string_view cipher = response.header("x-amz-server-side-encryption");
-  return tag.size() == 32 && tag.find_first_not_of("0123456789abcdef") == std::string_view::npos &&
-         !response.header("x-amz-request-id").empty() &&
+  return is_hexadecimal(tag, 16) && !response.header("x-amz-request-id").empty() &&
          (cipher.empty() || (cipher == "AES256" && response.header("server") == "AmazonS3")) &&
          response.header("x-amz-server-side-encryption-customer-algorithm").empty() &&
          !response.header("x-amz-storage-class").starts_with("EXPRESS");
@@ -82,8 +93,16 @@ std::optional<Checksum> Checksum::of(const Response& response, bool whole) {
   return Checksum{"etag", std::string(stripped(response.header("etag"), "\""))};
 }
 
+std::optional<Checksum> Checksum::of_hub_file(const Response& response) {
+  constexpr std::string_view name = "x-linked-etag";
+  const std::string tag(stripped(response.header(name), "W/\""));
+  if (is_hexadecimal(tag, 32)) return Checksum{name, tag, nullptr, Hash::Kind::sha256};
+  if (!is_hexadecimal(tag, 20)) return {};
+  return Checksum{name, tag, nullptr, Hash::Kind::sha1, /*is_of_git_blob=*/true};
+}
+
 bool Checksum::matches(std::string_view digest) const {
-  if (header != "etag") return base64(digest) == text;
+  if (!header.ends_with("etag")) return base64(digest) == text;
   std::string digits;
   for (const char byte : digest) digits += base::format("{:02x}", static_cast<unsigned char>(byte));
   return digits == text;

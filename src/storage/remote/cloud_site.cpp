@@ -1,7 +1,5 @@
 #include "storage/remote/cloud_site.hpp"
 
-#include <random>
-
 #include "base/failure.hpp"
 #include "storage/remote/name.hpp"
 #include "storage/remote/xml.hpp"
@@ -50,6 +48,10 @@ bool CloudSite::fetch_credentials(Signing& signing) const {
   throw Fault(ETIMEDOUT, "waiting for credentials timed out");
 }
 
+bool CloudSite::renew_credentials(const Signing& signing) const {
+  return signing.credentials && credentials_->expire(*signing.credentials);
+}
+
 Url CloudSite::parse_endpoint(const std::string& text) const {
   Url endpoint = parse(is_url(text) ? text : "https://" + text, "the endpoint");
   if (!endpoint.query.empty()) refuse("the endpoint has a query: give a signature as the token");
@@ -58,8 +60,7 @@ Url CloudSite::parse_endpoint(const std::string& text) const {
 }
 
 bool CloudSite::adapt(const Response& refusal, const Signing& signing) {
-  return signing.credentials && is_about_credentials(refusal) &&
-         credentials_->expire(*signing.credentials);
+  return is_about_credentials(refusal) && renew_credentials(signing);
 }
 
 Fault CloudSite::explain(const Response& refusal) const {
@@ -71,11 +72,6 @@ Fault CloudSite::explain(const Response& refusal) const {
   if (code == "BadDigest" || code == "Md5Mismatch") fault.passing = true;
   if (is_about_credentials(refusal)) fault.code = EACCES;
   return fault;
-}
-
-std::string unique_name() {
-  std::random_device source;
-  return base::format("{:08x}{:08x}{:08x}{:08x}", source(), source(), source(), source());
 }
 
 }  // namespace headrace::storage::remote

@@ -1,6 +1,7 @@
 #include "storage/remote/crc.hpp"
 
 #include <array>
+#include <cstring>
 #include <limits>
 
 #include "storage/remote/library.hpp"
@@ -21,8 +22,8 @@ Zlib load_zlib() {
   return calls;
 }
 
-/// For the polynomials that no library of a usual system has. In a `Word`, the highest bit is the
-/// coefficient of x^0.
+/// For the polynomials that no library of a usual system has: liblzma's CRC-64 is another. In a
+/// `Word`, the highest bit is the coefficient of x^0.
 template <class Word, Word Polynomial>
 class ReflectedCrc {
  public:
@@ -84,9 +85,19 @@ class ReflectedCrc {
   }
 };
 
-template <class Word, Word Polynomial>
-constexpr Crc reflected_crc = {sizeof(Word), ReflectedCrc<Word, Polynomial>::extended,
-                               ReflectedCrc<Word, Polynomial>::joined};
+using Castagnoli = ReflectedCrc<std::uint32_t, 0x82F63B78>;
+using Nvme = ReflectedCrc<std::uint64_t, 0x9A6C9329AC4BC9B5>;
+
+#ifdef __x86_64__
+[[gnu::target("sse4.2")]] std::uint64_t extended_by_instruction(std::uint64_t crc, Bytes more) {
+  std::uint64_t state = static_cast<std::uint32_t>(~crc);
+  for (std::uint64_t word = 0; more.size() >= sizeof(word); more = more.subspan(sizeof(word))) {
+    std::memcpy(&word, more.data(), sizeof(word));
+    state = __builtin_ia32_crc32di(state, word);
+  }
+  return Castagnoli::extended(~state, more);
+}
+#endif
 
 }  // namespace
 
@@ -103,8 +114,24 @@ const Crc& zlib_crc32() {
   return crc;
 }
 
-const Crc& crc32c() { return reflected_crc<std::uint32_t, 0x82F63B78>; }
+const Crc& crc32c() {
+#ifdef __x86_64__
+  static constexpr Crc fast = {sizeof(std::uint32_t), extended_by_instruction, Castagnoli::joined};
+  if (__builtin_cpu_supports("sse4.2")) return fast;
+#endif
+  static constexpr Crc crc = {sizeof(std::uint32_t), Castagnoli::extended, Castagnoli::joined};
+  return crc;
+}
 
-const Crc& crc64nvme() { return reflected_crc<std::uint64_t, 0x9A6C9329AC4BC9B5>; }
+const Crc& crc64nvme() {
+  static constexpr Crc crc = {sizeof(std::uint64_t), Nvme::extended, Nvme::joined};
+  return crc;
+}
+
+std::string Crc::digest(std::uint64_t crc) const {
+  std::string raw;
+  for (unsigned left = bytes; left != 0; --left) raw += static_cast<char>(crc >> (8 * (left - 1)));
+  return raw;
+}
 
 }  // namespace headrace::storage::remote

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "storage/remote/message.hpp"
 
@@ -13,6 +14,9 @@ struct Crc {
   std::uint64_t (*extended)(std::uint64_t crc, Bytes more) = nullptr;
   std::uint64_t (*joined)(std::uint64_t first, std::uint64_t second,
                           std::uint64_t second_size) = nullptr;
+
+  /// A value's bytes, the highest first.
+  std::string digest(std::uint64_t crc) const;
 };
 
 /// Throws a Fault if there is no zlib.

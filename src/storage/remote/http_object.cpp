@@ -128,13 +128,10 @@ class HttpObject::Read final : public RangeRead {
 };
 
 HttpObject::HttpObject(std::shared_ptr<Site> site, std::optional<std::uint64_t> known_size)
-    : Remote(std::move(site)),
+    : Checkable(std::move(site)),
       size_given_(known_size),
-      checks_(site_->options.verify || site_->url().scheme != "https"),
       size_(known_size.value_or(0)),
       version_(!site_->options.ignore_etag) {}
-
-HttpObject::~HttpObject() { open_tally_.destroy(); }
 
 void HttpObject::read(std::uint64_t offset, std::uint64_t size, Receiver receiver, Stop stop,
                       Done done) {
@@ -210,12 +207,20 @@ void HttpObject::learn_checksum(const Response& response, bool whole) {
   settle_checksum(std::move(found), {});
 }
 
-void HttpObject::settle_checksum(std::optional<Checksum> checksum, std::string why_none) {
-  const std::lock_guard lock(mutex_);
-  if (knowledge_ == Knowledge::all) return;
-  checksum_ = std::move(checksum);
-  why_no_checksum_ = std::move(why_none);
-  knowledge_ = Knowledge::all;
+void HttpObject::ask_for_checksum(const Stop& stop, const Done& done) {
+  const auto self = shared_as<HttpObject>();
+  const auto compose = [self] {
+    Message message = self->request(std::nullopt);
+    message.method = "HEAD";
+    return message;
+  };
+  const auto conclude = [self](const Response& response) {
+    self->hold_to_version(response, whole_number(response.header("content-length")));
+    self->settle_checksum(Checksum::of(response, /*whole=*/true), {});
+  };
+  ask(site_,
+      {.action = "get the checksum of", .compose = compose, .conclude = conclude, .urgent = true},
+      stop, done);
 }
 
 void open_for(Purpose purpose, Remote& object, Stop stop, Done done) {

@@ -4,18 +4,13 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <vector>
 
 #include "base/bytes.hpp"
-#include "base/fork.hpp"
-#include "storage/remote/checksum.hpp"
+#include "storage/remote/checkable.hpp"
 #include "storage/remote/held_bytes.hpp"
 #include "storage/remote/object_version.hpp"
-#include "storage/remote/remote.hpp"
 
 namespace headrace::storage::remote {
-
-class Tally;
 
 /// What an object is opened for, which decides how much of it the opening fetches.
 struct Purpose {
@@ -32,13 +27,10 @@ struct Purpose {
 };
 
 /// An object that is read by the `Range` header, from any store.
-class HttpObject final : public Remote {
+class HttpObject final : public Checkable {
  public:
   /// If its size is known, opening makes no request.
   HttpObject(std::shared_ptr<Site> site, std::optional<std::uint64_t> known_size);
-  HttpObject(const HttpObject&) = delete;
-  HttpObject& operator=(const HttpObject&) = delete;
-  ~HttpObject() override;
 
   void open(Stop stop, Done done) override { open_for({}, std::move(stop), std::move(done)); }
   void open_for(Purpose purpose, Stop stop, Done done);
@@ -47,23 +39,9 @@ class HttpObject final : public Remote {
             Done done) override;
   bool serves_ranges() const noexcept override { return serves_ranges_; }
 
-  /// For one transfer to read through, so that the bytes are checked against the store's checksum.
-  /// Null if there is no check to make. A transfer that reads the `whole` object is checked by
-  /// itself, and others together, once they have read every byte.
-  std::shared_ptr<Remote> checked(bool whole, bool stays_open);
-
  private:
   class Opening;
   class Read;
-  class Checked;
-
-  /// How much is known of the store's checksum.
-  enum class Knowledge : std::uint8_t { nothing, where_to_ask, all };
-  struct OpenTally {
-    std::mutex mutex;
-    std::shared_ptr<Tally> tally;
-    std::vector<std::byte> start;  ///< As it first came.
-  };
 
   void fetch(Bounds range, Receiver receiver, Stop stop, Done done);
   /// For all of it, if there is no `range`.
@@ -74,10 +52,10 @@ class HttpObject final : public Remote {
   void remember(const std::optional<Url>& link);
   /// From an answer of the right version, whose body may or may not be the `whole` object.
   void learn_checksum(const Response& response, bool whole);
-  void settle_checksum(std::optional<Checksum> checksum, std::string why_none);
+  void ask_for_checksum(const Stop& stop, const Done& done) override;
+  bool holds_start() const noexcept override { return held_ != nullptr; }
 
   const bool size_given_;
-  const bool checks_;
   // The opening sets these three, and they are only read after it.
   std::uint64_t size_;
   std::shared_ptr<const HeldBytes> held_;
@@ -90,11 +68,6 @@ class HttpObject final : public Remote {
   std::mutex mutex_;
   ObjectVersion version_;
   std::shared_ptr<const Url> shortcut_;  // Where redirects last led; null once that is refused.
-  std::atomic<Knowledge> knowledge_ = Knowledge::nothing;
-  std::optional<Checksum> checksum_;  // These two need no lock once all is known.
-  std::string why_no_checksum_;
-
-  base::PerProcess<OpenTally> open_tally_;
 };
 
 /// As `Remote::open`, for an object of any kind.

@@ -136,8 +136,11 @@ class HttpObject::Opening final : public Exchange {
   /// It is empty, unless the server refuses ranges that reach beyond the end.
   void conclude_refused(const Response& response) {
     const auto range = ContentRange::parse(response.header("content-range"));
-    if (range ? range->total == 0 : response.body.find("InvalidRange") != std::string::npos) return;
-    if (room_ > 1) {
+    if (range ? range->total == 0 : response.body.find("InvalidRange") != std::string::npos) {
+      // On Azure it may stand for a folder, which only a success tells.
+      const bool is_azure = !response.header("x-ms-error-code").empty();
+      if (is_azure && ask_ != Ask::everything) ask_again(Ask::everything);
+    } else if (room_ > 1) {
       ask_again(Ask::first_byte);
     } else if (range) {
       throw Fault(EIO, "the server refuses the first byte of an object that is not empty");
@@ -151,6 +154,9 @@ class HttpObject::Opening final : public Exchange {
 
   Use examine(const Response& response) {
     if (response.status != partial_content) require_whole(response);
+    if (base::normalised(response.header("x-ms-meta-hdi_isfolder")) == "true") {
+      throw Fault(EISDIR, base::describe_errno(EISDIR));
+    }
     if (caller_->purpose.need == Purpose::Need::presence) return Use::none;
     if (is_transcoded(response) && !decodes()) {
       if (!object().accepts_gzip_.exchange(true)) return ask_again(ask_);

@@ -15,6 +15,7 @@ struct Signing {
   base::Clock::time_point first_asked = base::Clock::now();
   std::string region = {};
   std::optional<Credentials> credentials = {};
+  bool asks_for_crc = false;  ///< Of all of an object that comes in parts.
 };
 
 /// Where an object is, and how its server wants to be spoken to. By itself, plain HTTP.

@@ -51,6 +51,10 @@ void Tally::expect(const Checksum& checksum) {
   // Loading a library keeps forks out, which must not happen under the lock.
   const Crc* const crc = checksum.crc != nullptr ? &checksum.crc() : nullptr;
   auto hash = crc == nullptr ? Hash::start(checksum.hash) : nullptr;
+  if (hash && checksum.is_of_git_blob) {
+    const std::string start = base::format("blob {}{}", size_, '\0');
+    hash->add(std::as_bytes(std::span(start)));
+  }
   const std::lock_guard lock(mutex_);
   if (expected_) return;
   expected_ = checksum;
@@ -174,10 +178,7 @@ std::exception_ptr Tally::verdict() noexcept {
       note_unchecked(*site_, "its checksum is a hash, and it was read too far out of order");
       return nullptr;
     }
-    std::string digest = hash_ ? hash_->finish() : std::string();
-    for (unsigned left = crc_ != nullptr ? crc_->bytes : 0; left != 0; --left) {
-      digest += static_cast<char>(parts_.begin()->second.crc >> (8 * (left - 1)));
-    }
+    const std::string digest = hash_ ? hash_->finish() : crc_->digest(parts_.begin()->second.crc);
     if (expected_->matches(digest)) return nullptr;
     base::fail_io(EIO, "read", site_->location,
                   base::format("its bytes do not match the store's checksum ({}): they were "

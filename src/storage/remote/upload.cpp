@@ -190,11 +190,12 @@ void Upload::send(const Part& part, Body body, Stop stop, Done done) {
         if (stops()) throw Cancelled("the upload was stopped");
         Payload payload = {bytes, {}};
         try {
-          payload.md5 = base64(md5(bytes));
+          if (protocol->needs_md5()) payload.md5 = base64(md5(bytes));
         } catch (const Fault& fault) {
           base::fail_io(fault.code, "write", location, fault.what());
         }
         if (whole) return protocol->put_whole(std::move(payload), stops, then);
+        payload.sum = Sum::of(bytes);
         protocol->put_part(index, std::move(payload), stops, then);
       };
       start_or_fail(start, then);

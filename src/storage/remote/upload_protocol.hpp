@@ -4,6 +4,7 @@
 #include <string>
 
 #include "storage/remote/message.hpp"
+#include "storage/remote/part_sums.hpp"
 #include "storage/remote/pending.hpp"
 
 namespace headrace::storage::remote {
@@ -11,7 +12,8 @@ namespace headrace::storage::remote {
 /// The bytes of one request. They stay their caller's, until `done`.
 struct Payload {
   Body body;
-  std::string md5;  ///< In base64, for the store to verify.
+  std::string md5;  ///< In base64, for the store to verify. Empty unless it `needs_md5`.
+  Sum sum = {};     ///< Only of a part.
 };
 
 /// One store's requests for making one object, which nobody sees until it is published.
@@ -24,6 +26,8 @@ class UploadProtocol {
 
   /// Whether all parts but the last must be of one size.
   virtual bool needs_equal_parts() const { return false; }
+  /// Until the store has agreed to verify parts by their CRC, which costs a tenth as much.
+  virtual bool needs_md5() const { return true; }
 
   /// Publishes an object in one request, in place of all that follows.
   virtual void put_whole(Payload payload, Stop stop, Done done) = 0;

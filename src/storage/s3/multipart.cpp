@@ -60,11 +60,13 @@ void Multipart::put_whole(Payload payload, Stop stop, Done done) {
 void Multipart::put_part(std::uint32_t index, Payload payload, Stop stop, Done done) {
   const auto self = shared_from_this();
   const std::string number = std::to_string(index + 1);
+  sums_.add(index, payload.sum);
   const auto compose = [self, number, part = std::move(payload)] {
-    return Message{.method = "PUT",
-                   .url = self->upload_url().with("partNumber", number),
-                   .headers = {{"Content-MD5", part.md5}},
-                   .body = part.body};
+    // Some stores refuse a request that has two checksums.
+    const Headers checksum = self->needs_md5()
+                                 ? Headers{{"Content-MD5", part.md5}}
+                                 : Headers{{"x-amz-checksum-crc32c", part.sum.text()}};
+    return Message{"PUT", self->upload_url().with("partNumber", number), checksum, part.body};
   };
   const auto conclude = [self, index](const Response& response) {
     if (response.header("etag").empty()) throw Fault(EIO, "the store did not confirm it");
@@ -97,6 +99,10 @@ void Multipart::create(Stop stop) {
   const auto conclude = [self](const Response& response) {
     std::string id = Element::parse(response.body)["UploadId"];
     if (id.empty()) throw Fault(EIO, "the store did not start an upload", /*may_pass=*/true);
+    if (base::normalised(response.header("x-amz-checksum-algorithm")) == "crc32c") {
+      const bool of_object = response.header("x-amz-checksum-type") == "FULL_OBJECT";
+      self->crcs_ = of_object ? Crcs::of_object_too : Crcs::of_parts;
+    }
     const std::lock_guard lock(self->mutex_);
     self->id_ = std::move(id);
   };
@@ -122,15 +128,21 @@ void Multipart::complete(Stop stop, Done done) {
   {
     const std::lock_guard lock(mutex_);
     for (const auto& [index, tag] : tags_) {
-      list += base::format("<Part><PartNumber>{}</PartNumber><ETag>{}</ETag></Part>", index + 1,
+      list += base::format("<Part><PartNumber>{}</PartNumber><ETag>{}</ETag>", index + 1,
                            xml_escaped(tag));
+      if (crcs_ != Crcs::none) {
+        list += base::format("<ChecksumCRC32C>{}</ChecksumCRC32C>", sums_.of_part(index).text());
+      }
+      list += "</Part>";
     }
   }
-  const auto compose = [self, text = list + "</CompleteMultipartUpload>"] {
-    return Message{"POST",
-                   self->upload_url(),
-                   {{"Content-Type", "application/xml"}},
-                   {std::as_bytes(std::span(text))}};
+  Headers headers = {{"Content-Type", "application/xml"}};
+  if (crcs_ == Crcs::of_object_too) {
+    headers.emplace_back("x-amz-checksum-crc32c", sums_.of_object().text());
+    headers.emplace_back("x-amz-checksum-type", "FULL_OBJECT");
+  }
+  const auto compose = [self, headers, text = list + "</CompleteMultipartUpload>"] {
+    return Message{"POST", self->upload_url(), headers, {std::as_bytes(std::span(text))}};
   };
   ask(site_, publication(compose, "CompleteMultipartUploadResult"), std::move(stop),
       [self, then = std::move(done)](const std::exception_ptr& failure) {

@@ -57,6 +57,18 @@ bool describes_object(const Headers::value_type& header) {
          std::ranges::any_of(starts, [&](const char* start) { return name.starts_with(start); });
 }
 
+bool is_about_checksums(const Headers::value_type& header) {
+  return base::normalised(header.first).starts_with("x-amz-checksum-");
+}
+
+std::optional<Credentials> keys_from_variables() {
+  Credentials found = {from_environment({"AWS_ACCESS_KEY_ID"}),
+                       from_environment({"AWS_SECRET_ACCESS_KEY"}),
+                       from_environment({"AWS_SESSION_TOKEN"})};
+  if (found.access_key.empty() || found.secret_key.empty()) return {};
+  return found;
+}
+
 }  // namespace
 
 S3Error::S3Error(const Response& response) : region(response.header("x-amz-bucket-region")) {
@@ -68,7 +80,9 @@ S3Error::S3Error(const Response& response) : region(response.header("x-amz-bucke
 }
 
 S3Site::S3Site(const std::string& url, const RemoteOptions& given)
-    : Site(url, given), first_region_(options.region) {
+    : CloudSite(url, given),
+      first_region_(options.region),
+      asks_for_crc_(std::ranges::none_of(options.headers, is_about_checksums)) {
   const Name name(url);
   bucket_ = name.authority;
   key_ = name.path.substr(name.path.empty() ? 0 : 1);
@@ -82,10 +96,7 @@ S3Site::S3Site(const std::string& url, const RemoteOptions& given)
 
   std::string endpoint = options.endpoint;
   if (endpoint.empty()) endpoint = from_environment({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"});
-  if (!endpoint.empty()) {
-    endpoint_ = parse(is_url(endpoint) ? endpoint : "https://" + endpoint, "the endpoint");
-    if (endpoint_->path.ends_with('/')) endpoint_->path.pop_back();
-  }
+  if (!endpoint.empty()) endpoint_ = parse_endpoint(endpoint);
   if (first_region_.empty()) first_region_ = from_environment({"AWS_REGION", "AWS_DEFAULT_REGION"});
   if (first_region_.empty()) first_region_ = "us-east-1";
   if (!(endpoint_ ? is_plain(first_region_) : is_label(first_region_)))
@@ -101,26 +112,7 @@ S3Site::S3Site(const std::string& url, const RemoteOptions& given)
   if (has_tenant && (bucket_in_host_ || !endpoint_)) {
     refuse("a bucket with a tenant needs an endpoint, and addressing by path");
   }
-  if (!options.anonymous) find_credentials();
-}
-
-void S3Site::find_credentials() {
-  for (const auto& header : options.headers) {
-    if (base::normalised(header.first) == "authorization") {
-      refuse("the header 'Authorization' can be given only with anonymous access");
-    }
-  }
-  credentials_ = detail::CredentialCache::of(options.credentials);
-  if (credentials_) return;
-  Credentials found = {from_environment({"AWS_ACCESS_KEY_ID"}),
-                       from_environment({"AWS_SECRET_ACCESS_KEY"}),
-                       from_environment({"AWS_SESSION_TOKEN"})};
-  if (found.access_key.empty() || found.secret_key.empty()) {
-    base::fail_io(EACCES, "open", location,
-                  "there are no credentials: give some, set AWS_ACCESS_KEY_ID and "
-                  "AWS_SECRET_ACCESS_KEY, or ask for anonymous access");
-  }
-  credentials_ = std::make_shared<detail::CredentialCache>(std::move(found));
+  choose_credentials(keys_from_variables(), "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
 }
 
 void S3Site::require_key() const {
@@ -162,17 +154,15 @@ bool S3Site::sign(Message& message, Signing& signing) const {
     }
     message.headers.push_back(header);
   }
+  // The ETag of an object that comes in parts is no checksum of its bytes.
+  signing.asks_for_crc = message.creates && message.method == "POST" && asks_for_crc_;
+  if (signing.asks_for_crc) {
+    message.headers.emplace_back("x-amz-checksum-algorithm", "CRC32C");
+    message.headers.emplace_back("x-amz-checksum-type", "FULL_OBJECT");
+  }
   signing.region = region();
-  if (!credentials_) return true;
-  try {
-    signing.credentials = credentials_->current(signing.first_asked);
-  } catch (const Error& error) {
-    throw Fault(EACCES, base::format("no credentials could be had: {}", error.what()));
-  }
-  if (!signing.credentials) {
-    if (base::Clock::now() - signing.first_asked < channel.stall_timeout) return false;
-    throw Fault(ETIMEDOUT, "waiting for credentials timed out");
-  }
+  if (!fetch_credentials(signing)) return false;
+  if (!signing.credentials) return true;
   if (signing.credentials->access_key.empty()) {
     throw Fault(EACCES, "S3 takes an access key and a secret key, not a token");
   }
@@ -182,12 +172,18 @@ bool S3Site::sign(Message& message, Signing& signing) const {
 
 bool S3Site::adapt(const Response& refusal, const Signing& signing) {
   const S3Error error(refusal);
-  if (is_about_keys(error))
-    return signing.credentials && credentials_->expire(*signing.credentials);
+  if (is_about_keys(error)) return renew_credentials(signing);
   const bool misdirected = refusal.status == 301 || refusal.status == 307 || refusal.status == 400;
-  if (!misdirected || error.region == signing.region || !is_label(error.region)) return false;
-  base::log(LogLevel::info, "the bucket of '{}' is in the region {}", location, error.region);
-  remember_region(region_key_, error.region);
+  if (misdirected && error.region != signing.region && is_label(error.region)) {
+    base::log(LogLevel::info, "the bucket of '{}' is in the region {}", location, error.region);
+    remember_region(region_key_, error.region);
+    return true;
+  }
+  // Stores that lack such checksums each have their own words for that.
+  const bool is_unknown = refusal.status == 400 || refusal.status == 501;
+  if (!signing.asks_for_crc || !is_unknown || explain(refusal).passing) return false;
+  base::log(LogLevel::info, "the store will keep no checksum of all of '{}'", location);
+  asks_for_crc_ = false;
   return true;
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "storage/remote/credentials.hpp"
-#include "storage/remote/site.hpp"
+#include "storage/remote/cloud_site.hpp"
 
 namespace headrace::storage::remote {
 
@@ -15,7 +14,7 @@ struct S3Error {
 };
 
 /// A key in a bucket of S3, or of a store that speaks its protocol. The key may be empty.
-class S3Site final : public Site {
+class S3Site final : public CloudSite {
  public:
   S3Site(const std::string& url, const RemoteOptions& given);
 
@@ -33,7 +32,6 @@ class S3Site final : public Site {
   Fault explain(const Response& refusal) const override;
 
  private:
-  void find_credentials();
   std::string region() const;
   Url url_of(std::string_view key) const;
 
@@ -41,11 +39,11 @@ class S3Site final : public Site {
   std::string key_;
   std::optional<Url> endpoint_;  // Amazon's follows from the region.
   bool bucket_in_host_ = false;
-  std::shared_ptr<detail::CredentialCache> credentials_;  // Null if anonymous.
   bool fips_ = false;
   bool dual_stack_ = false;
   std::string first_region_;  // Until the store names another.
   std::string region_key_;
+  std::atomic<bool> asks_for_crc_;  // Until the store refuses that.
 };
 
 }  // namespace headrace::storage::remote

@@ -1,42 +1,14 @@
-#include "storage/remote/http_object.hpp"
-#include "storage/s3/bucket.hpp"
+#include "storage/s3/bucket_store.hpp"
 #include "storage/s3/multipart.hpp"
 #include "storage/s3/s3_site.hpp"
-#include "storage/store.hpp"
 
 namespace headrace::storage {
 namespace {
 
-class S3Store final : public Store {
- public:
-  bool can_write() const noexcept override { return true; }
-  bool can_list() const noexcept override { return true; }
-
-  std::shared_ptr<Backend> open(const std::string& name,
-                                const OpenOptions& options) const override {
-    const auto site = std::make_shared<remote::S3Site>(name, options.remote);
-    site->require_key();
-    remote::check_opening(*this, *site, options);
-    if (options.mode == Mode::read) {
-      return std::make_shared<remote::HttpObject>(site, options.remote.size);
-    }
-    const bool exclusive = options.mode == Mode::create;
-    return remote::new_object(
-        site, std::make_shared<remote::Multipart>(site, exclusive, site->needs_equal_parts()),
-        exclusive);
-  }
-
-  void list(const std::string& folder, const RemoteOptions& options, bool recursive,
-            const Lister& lister) const override {
-    const auto site = std::make_shared<remote::S3Site>(folder, options);
-    remote::list_bucket(
-        site, [site] { return site->bucket_url(); }, site->key(), recursive, lister);
-  }
-
-  void remove(const std::string& name, const RemoteOptions& options) const override {
-    const auto site = std::make_shared<remote::S3Site>(name, options);
-    site->require_key();
-    remote::delete_object(site);
+class S3Store final : public remote::BucketStore<remote::S3Site> {
+  std::shared_ptr<remote::UploadProtocol> upload_to(const std::shared_ptr<remote::S3Site>& site,
+                                                    bool exclusive) const override {
+    return std::make_shared<remote::Multipart>(site, exclusive, site->needs_equal_parts());
   }
 };
 

@@ -1,8 +1,8 @@
+#include "storage/remote/checkable.hpp"
+
 #include <algorithm>
 
 #include "base/failure.hpp"
-#include "storage/remote/exchange.hpp"
-#include "storage/remote/http_object.hpp"
 #include "storage/remote/tally.hpp"
 
 namespace headrace::storage::remote {
@@ -14,9 +14,9 @@ constexpr std::uint64_t longest_header_read = 128 * KiB;
 }  // namespace
 
 /// The object as one transfer sees it: what that reads also goes into a tally.
-class HttpObject::Checked final : public Remote {
+class Checkable::Checked final : public Remote {
  public:
-  Checked(const std::shared_ptr<HttpObject>& object, std::shared_ptr<Tally> tally, bool alone)
+  Checked(const std::shared_ptr<Checkable>& object, std::shared_ptr<Tally> tally, bool alone)
       : Remote(object->site_), object_(object), tally_(std::move(tally)), alone_(alone) {}
 
   void open(Stop /*stop*/, Done done) override { done(nullptr); }
@@ -104,15 +104,6 @@ class HttpObject::Checked final : public Remote {
 
   void ask_if_needed(const Stop& stop) {
     if (object_->knowledge_ != Knowledge::where_to_ask || asked_.exchange(true)) return;
-    const auto compose = [object = object_] {
-      Message message = object->request(std::nullopt);
-      message.method = "HEAD";
-      return message;
-    };
-    const auto conclude = [object = object_](const Response& response) {
-      object->hold_to_version(response, whole_number(response.header("content-length")));
-      object->settle_checksum(Checksum::of(response, /*whole=*/true), {});
-    };
     const auto end = [self = shared_as<Checked>()](const std::exception_ptr& failure) {
       if (!failure) return;
       // One who may read need not be allowed the checksum, and a gateway may know no HEAD.
@@ -122,12 +113,10 @@ class HttpObject::Checked final : public Remote {
       self->failure_ = failure;
       self->failed_ = true;
     };
-    ask(site_,
-        {.action = "get the checksum of", .compose = compose, .conclude = conclude, .urgent = true},
-        stop, end);
+    object_->ask_for_checksum(stop, end);
   }
 
-  const std::shared_ptr<HttpObject> object_;
+  const std::shared_ptr<Checkable> object_;
   const std::shared_ptr<Tally> tally_;
   const bool alone_;  // Whether no other transfer adds to the tally.
   std::atomic<bool> asked_ = false;
@@ -135,20 +124,36 @@ class HttpObject::Checked final : public Remote {
   std::exception_ptr failure_;  // Of that question.
 };
 
-std::shared_ptr<Remote> HttpObject::checked(bool whole, bool stays_open) {
+Checkable::Checkable(std::shared_ptr<Site> site)
+    : Remote(std::move(site)), checks_(site_->options.verify || site_->url().scheme != "https") {}
+
+Checkable::~Checkable() {
+  open_tally_.destroy();
+  settling_.destroy();
+}
+
+void Checkable::settle_checksum(std::optional<Checksum> checksum, std::string why_none) {
+  const std::lock_guard lock(*settling_);
+  if (knowledge_ == Knowledge::all) return;
+  checksum_ = std::move(checksum);
+  why_no_checksum_ = std::move(why_none);
+  knowledge_ = Knowledge::all;
+}
+
+std::shared_ptr<Remote> Checkable::checked(bool whole, bool stays_open) {
   if (!whole && !stays_open) return nullptr;
   if (!checks_ || (knowledge_ == Knowledge::all && !checksum_ && !site_->options.verify)) {
     return nullptr;
   }
-  const auto self = shared_as<HttpObject>();
+  const auto self = shared_as<Checkable>();
   // The read of a small object's header may take in all of it, and still be followed by another.
-  const bool may_come_again = stays_open && !held_ && size_ <= longest_header_read;
+  const bool may_come_again = stays_open && !holds_start() && size() <= longest_header_read;
   if (whole && !may_come_again)
-    return std::make_shared<Checked>(self, std::make_shared<Tally>(site_, size_, true), true);
+    return std::make_shared<Checked>(self, std::make_shared<Tally>(site_, size(), true), true);
   OpenTally& open = *open_tally_;
   const std::lock_guard lock(open.mutex);
   if (!open.tally || open.tally->is_over()) {
-    open.tally = std::make_shared<Tally>(site_, size_, /*promised=*/false);
+    open.tally = std::make_shared<Tally>(site_, size(), /*promised=*/false);
   }
   return std::make_shared<Checked>(self, open.tally, /*alone=*/false);
 }
