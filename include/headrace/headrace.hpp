@@ -44,4 +44,5 @@
 #include "headrace/stats.hpp"
 #include "headrace/stream.hpp"
 #include "headrace/stream_future.hpp"
+#include "headrace/tensors.hpp"
 #include "headrace/version.hpp"

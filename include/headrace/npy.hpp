@@ -11,6 +11,7 @@
 #include "headrace/export.hpp"
 #include "headrace/location.hpp"
 #include "headrace/slice.hpp"
+#include "headrace/tensors.hpp"
 
 /// Arrays in NumPy's .npy format, versions 1 to 3, and in files without a header. Values always
 /// arrive in this machine's byte order. A file that is malformed, truncated or holds pickled
@@ -54,14 +55,19 @@ struct LoadOptions {
   Place device = {};
   Slices slices = {};
   Allocator* allocator = nullptr;  ///< The default allocator if null.
+  /// The type to cast to, as `can_cast` allows. For the raw bytes that NumPy saves bfloat16 and
+  /// most 8-bit floats as, the type that they are.
+  std::optional<DType> dtype = {};
+  After after = After::ready();  ///< Events and streams to wait for.
+  tensors::OnProgress progress = {};
 };
 
-/// A Buffer is row-major, so a file in Fortran order is transposed, on the host.
+/// A Buffer is row-major, so a file in Fortran order is transposed on its way.
 HEADRACE_API Buffer load(const Location& location, const LoadOptions& options = {});
 HEADRACE_API Buffer fromfile(const Location& location, const Raw& raw,
                              const LoadOptions& options = {});
 
-/// Memory that an array fills exactly.
+/// An array in memory. Without `strides`, it fills its span exactly.
 struct View {
   View(const Buffer& buffer)  // NOLINT(google-explicit-constructor)
       : span(buffer.span()), shape(buffer.shape()), dtype(buffer.dtype()) {}
@@ -75,6 +81,10 @@ struct View {
   Shape shape;
   Type dtype;
   bool fortran_order = false;
+  /// In bytes, as NumPy's, and of any sign. If given, `fortran_order` means nothing.
+  Shape strides = {};
+  /// The bytes in the span before the element whose indices are all 0.
+  std::uint64_t offset = 0;
 };
 
 struct LoadIntoOptions {
@@ -82,17 +92,25 @@ struct LoadIntoOptions {
   /// What `info` said of the file, whose header is then not read.
   std::optional<Info> info = {};
   After after = {};
+  /// Whether `out` may have another type than the file, as `can_cast` allows.
+  bool cast = false;
+  tensors::OnProgress progress = {};
 };
 
-/// Fills `out`, which has the shape of what is taken, the file's type in this machine's byte order,
-/// and either order of the axes. The file's own order is the faster.
+/// Fills `out`, which has the shape of what is taken, and the file's type in this machine's byte
+/// order.
 HEADRACE_API void load_into(const Location& location, const View& out,
                             const LoadIntoOptions& options = {});
 
 /// Writes the bytes that `numpy.save` would. The name appears, complete and synced, or stays as it
 /// was. An open File is written from its start, cut to that size and left open.
-HEADRACE_API void save(const Location& location, const View& array, const After& after = {});
+HEADRACE_API void save(const Location& location, const View& array, const After& after = {},
+                       const tensors::OnProgress& progress = {});
 /// The same without a header.
-HEADRACE_API void tofile(const Location& location, const Span& data, const After& after = {});
+HEADRACE_API void tofile(const Location& location, const Span& data, const After& after = {},
+                         const tensors::OnProgress& progress = {});
+/// As `tofile`, of an array's elements in row-major order, however they lie.
+HEADRACE_API void tofile_from(const Location& location, const View& array, const After& after = {},
+                              const tensors::OnProgress& progress = {});
 
 }  // namespace headrace::npy

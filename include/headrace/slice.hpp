@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "headrace/buffer.hpp"
@@ -12,17 +13,23 @@ namespace headrace {
 /// What to take of one dimension, by Python's rules: negative positions count from the end, and
 /// `start` and `stop` are clamped. `{}` takes it all, and `{0, 8}` its first eight.
 struct Slice {
-  enum class Kind : std::uint8_t { range, index, ellipsis };
+  enum class Kind : std::uint8_t { range, index, ellipsis, gather };
 
   std::optional<std::int64_t> start = {};
   std::optional<std::int64_t> stop = {};
   std::int64_t step = 1;
   Kind kind = Kind::range;
+  std::vector<std::int64_t> positions = {};
 
   /// One position, which must exist. The result lacks the dimension.
   static Slice at(std::int64_t index) { return {.start = index, .kind = Kind::index}; }
   /// Python's `...`: as many whole dimensions as the other slices leave.
   static Slice ellipsis() { return {.kind = Kind::ellipsis}; }
+  /// These positions, which must exist, in this order and with any repeats. Only for the first
+  /// dimension.
+  static Slice gather(std::vector<std::int64_t> rows) {
+    return {.kind = Kind::gather, .positions = std::move(rows)};
+  }
 };
 
 /// From the first dimension on. Those that are left over are taken whole.

@@ -21,6 +21,13 @@ nb::object call_function(nb::handle function, const nb::tuple& arguments) {
       park_at_exit([&] { return PyObject_CallObject(function.ptr(), arguments.ptr()); }));
 }
 
+tensors::OnProgress to_progress(nb::handle function) {
+  if (function.is_none()) return {};
+  return [function](const Progress& now) {
+    in_python([&] { call_function(function, nb::make_tuple(now.moved, now.total)); });
+  };
+}
+
 Framework::Framework(nb::handle framework, nb::handle device) : place_(to_place(device)) {
   if (framework.is_none()) return;
   if (place_.context && *place_.context != place_.context->device().context()) {
@@ -29,6 +36,10 @@ Framework::Framework(nb::handle framework, nb::handle device) : place_(to_place(
   const nb::module_ frameworks = nb::module_::import_("headrace._frameworks");
   maker_ =
       call_function(frameworks.attr("maker"), nb::make_tuple(framework, to_str(to_string(place_))));
+}
+
+After Framework::after(nb::handle given) const {
+  return given.is_none() ? After::ready() : Ordering(given).finish(place_.context);
 }
 
 Framework::Arrays Framework::allocate(std::span<const Blank> blanks, bool together) const {

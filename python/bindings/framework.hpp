@@ -8,6 +8,8 @@
 #include "cuda.hpp"
 #include "headrace/after.hpp"
 #include "headrace/buffer.hpp"
+#include "headrace/tensors.hpp"
+#include "interpreter.hpp"
 
 namespace headrace::python {
 
@@ -15,6 +17,17 @@ HEADRACE_PARAMETER(FrameworkArg, "str");
 
 /// Calls Python code that may give up the GIL, as allocators and progress bars do.
 nb::object call_function(nb::handle function, const nb::tuple& arguments);
+
+/// For a call that comes back to Python on the thread that left it.
+template <class Call>
+auto in_python(Call call) {
+  const EnterPython python;
+  if (!python) sleep_forever();
+  return call();
+}
+
+/// A `progress` argument, which is None or a function that outlives the result.
+tensors::OnProgress to_progress(nb::handle function);
 
 /// A loader's `framework` and `device` arguments. Use and drop it with the GIL held.
 class Framework {
@@ -41,6 +54,8 @@ class Framework {
 
   bool gives_buffers() const noexcept { return !maker_.is_valid(); }
   const Place& place() const noexcept { return place_; }
+  /// An `after` argument of a load into new memory.
+  After after(nb::handle given) const;
 
   /// Allocates, without initialising. Nobody may see the arrays until they have been filled.
   /// `together` says that they will be kept for equally long, and so may be cut from large blocks.

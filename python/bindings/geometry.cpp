@@ -45,18 +45,34 @@ void require_order(const Geometry& geometry, const Request& request) {
   if (request.order != Order::any) refuse_order(request);
 }
 
-/// The elements from the first to the last, with the gaps.
+/// The bits from the lowest element to the end of the highest, with the gaps.
 std::uint64_t measure_strided(const Geometry& geometry, const Request& request) {
-  std::uint64_t reach = 1;
+  Layout& layout = *request.layout;
+  layout.element_bits = geometry.element_bits;
+  if (geometry.element_bits == 0) return 0;
+  // In the unit of the producer's strides.
+  std::uint64_t before = 0;
+  auto reach = static_cast<std::uint64_t>(geometry.unit);
+  bool overflows = false;
   for (std::size_t axis = 0; axis < geometry.shape.size(); ++axis) {
     const std::int64_t stride = geometry.shape[axis] == 1 ? 0 : geometry.strides[axis];
-    if (stride < 0 || geometry.unit == 0 || stride % geometry.unit != 0) {
-      refuse(request, "is reversed, or has strides that are not whole elements");
-    }
-    if (request.layout != nullptr) request.layout->strides.push_back(stride / geometry.unit);
-    reach += static_cast<std::uint64_t>(geometry.shape[axis] - 1) *
-             static_cast<std::uint64_t>(stride / geometry.unit);
+    layout.strides.push_back(stride);
+    layout.strides_in_bytes |= stride % geometry.unit != 0;
+    std::uint64_t more = 0;
+    overflows |= __builtin_mul_overflow(
+        stride < 0 ? 1 - geometry.shape[axis] : geometry.shape[axis] - 1, stride, &more);
+    overflows |= __builtin_add_overflow(reach, more, &reach);
+    if (stride < 0) before += more;
   }
+  const std::uint64_t unit_bits = geometry.element_bits / static_cast<std::uint64_t>(geometry.unit);
+  if (overflows || __builtin_mul_overflow(reach, unit_bits, &reach) ||
+      before * unit_bits % 8 != 0) {
+    refuse(request, "has impossible strides");
+  }
+  if (!layout.strides_in_bytes) {
+    for (std::int64_t& stride : layout.strides) stride /= geometry.unit;
+  }
+  layout.offset = before * unit_bits / 8;
   return reach;
 }
 
@@ -82,7 +98,7 @@ std::size_t measure(const Geometry& geometry, const Request& request) {
   }
   if (geometry.strides != nullptr && !is_dense(geometry, true)) {
     if (request.any_strides) {
-      bits = measure_strided(geometry, request) * geometry.element_bits;
+      bits = measure_strided(geometry, request);
     } else {
       require_order(geometry, request);
     }

@@ -33,7 +33,8 @@ struct Integers::Column {
   }
 };
 
-Integers::Integers(nb::handle object, std::string name) : name_(std::move(name)) {
+Integers::Integers(nb::handle object, std::string name, bool any_sign)
+    : name_(std::move(name)), any_sign_(any_sign) {
   if (read_buffer(object)) return;
   const bool is_array =
       nb::hasattr(object, "__dlpack__") || nb::hasattr(object, "__cuda_array_interface__");
@@ -133,6 +134,7 @@ void Integers::read(const Column& column) {
     values_ = converted_;
   }
 
+  if (any_sign_ && column.is_signed) return;
   const auto bad = std::ranges::find_if(values_, [](std::uint64_t value) { return value >> 63; });
   if (bad == values_.end()) return;
   throw InvalidArgument(name_ + "[" + std::to_string(bad - values_.begin()) + "] is " +

@@ -14,8 +14,8 @@ HEADRACE_PARAMETER(IntegersArg, "object");
 /// An array or a sequence of integers, none negative. Contiguous 64-bit arrays are not copied.
 class Integers {
  public:
-  /// Errors call it `name`.
-  Integers(nb::handle object, std::string name);
+  /// Errors call it `name`. With `any_sign`, an array's negative values wrap around.
+  Integers(nb::handle object, std::string name, bool any_sign = false);
 
   std::span<const std::uint64_t> values() const noexcept { return values_; }
 
@@ -30,6 +30,7 @@ class Integers {
   [[noreturn]] void refuse_elements() const;
 
   std::string name_;
+  bool any_sign_;
   Hold hold_;
   std::vector<std::uint64_t> fetched_;
   std::vector<std::uint64_t> converted_;

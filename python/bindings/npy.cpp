@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "allocation.hpp"
 #include "framework.hpp"
 #include "headrace/error.hpp"
 #include "interpreter.hpp"
@@ -17,12 +18,17 @@ HEADRACE_PARAMETER(DescrArg, "str");
 /// An array that a call reads or fills, with the work that it must wait for.
 class HeldArray {
  public:
-  HeldArray(nb::handle object, Use use)
-      : memory_(take_memory(object, {.use = use, .ordering = &ordering_, .layout = &layout_})),
+  HeldArray(nb::handle object, Use use, nb::handle after)
+      : ordering_(after),
+        memory_(take_memory(object, {.use = use,
+                                     .ordering = ordering_.if_automatic(),
+                                     .layout = &layout_,
+                                     .any_strides = true})),
         after_(ordering_.finish(memory_.span.context())) {}
 
   const Span& span() const noexcept { return memory_.span; }
   const After& after() const noexcept { return after_; }
+  std::optional<DType> dtype() const noexcept { return layout_.dtype; }
   bool row_major() const noexcept { return layout_.row_major; }
 
   /// `descr`, unless None, is NumPy's word on the type, which may be one that a Buffer lacks.
@@ -30,13 +36,26 @@ class HeldArray {
     if (descr.is_none() && !layout_.dtype) {
       throw InvalidArgument("the format has no type for the array's elements");
     }
-    return {span(), layout_.shape, descr.is_none() ? npy::Type(*layout_.dtype) : to_text(descr),
-            !row_major()};
+    return view_as(descr.is_none() ? npy::Type(*layout_.dtype) : to_text(descr));
+  }
+  /// For an array that is not row-major, of any type.
+  npy::View view_of_bytes() const {
+    if (layout_.element_bits % 8 != 0) throw InvalidArgument("packed elements must be row-major");
+    return view_as("'|V" + std::to_string(layout_.element_bits / 8) + "'");
   }
 
  private:
+  npy::View view_as(npy::Type type) const {
+    npy::View view(span(), layout_.shape, std::move(type));
+    const auto unit =
+        static_cast<std::int64_t>(layout_.strides_in_bytes ? 1 : layout_.element_bits / 8);
+    for (const std::int64_t stride : layout_.strides) view.strides.push_back(stride * unit);
+    view.offset = layout_.offset;
+    return view;
+  }
+
   Layout layout_;
-  Ordering ordering_{Py_None};
+  Ordering ordering_;
   Memory memory_;
   const After& after_;
 };
@@ -52,25 +71,41 @@ class StoredArray {
   const File& file() const noexcept { return file_; }
   const npy::Info& info() const noexcept { return info_; }
 
+  /// `dtype` is a Buffer's name for the result's type, or else NumPy's own type for the stored one.
   /// If `transposed`, the result has its axes in reverse.
   nb::object load(PlaceArg device, FrameworkArg framework, AnyArg wanted, AnyArg dtype,
-                  bool transposed) const {
-    const Slices slices = to_slices(wanted);
-    const Shape shape = shape_taken(slices);
+                  bool transposed, AfterArg after, AnyArg progress) const {
+    npy::LoadIntoOptions options = {.slices = to_slices(wanted), .cast = true};
+    const Shape shape = shape_taken(options.slices);
+    npy::Type type = info_.native_descr;
     Framework::Blank blank = {.shape = shape, .dtype = nb::borrow(dtype), .nbytes = info_.itemsize};
+    if (nb::isinstance<nb::str>(dtype)) {
+      blank.nbytes = type.emplace<DType>(to_dtype(dtype)).bits() / 8;
+    }
     for (const std::int64_t length : shape) blank.nbytes *= static_cast<std::uint64_t>(length);
     if (transposed) std::ranges::reverse(blank.shape);
 
-    const Framework::Arrays arrays = Framework(framework, device).allocate({&blank, 1});
-    const npy::Type type = info_.dtype ? npy::Type(*info_.dtype) : info_.native_descr;
-    fill({arrays.spans.front(), shape, type, transposed}, slices, arrays.after);
+    const Framework maker(framework, device);
+    const After given = maker.after(after);
+    blocking([&] {
+      for (const Event& event : given.events()) event.synchronize();
+      for (const Stream& stream : given.streams()) stream.synchronize();
+    });
+    const Framework::Arrays arrays = maker.allocate({&blank, 1});
+    options.after = arrays.after;
+    fill({arrays.spans.front(), shape, type, transposed}, std::move(options), progress);
     return arrays.objects.front();
   }
 
-  void load_into(MemoryArg out, DescrArg descr, AnyArg wanted) const {
-    const Slices slices = to_slices(wanted);
-    const HeldArray array(out, Use::destination);
-    fill(array.view(descr), slices, array.after());
+  void load_into(MemoryArg out, DescrArg descr, AnyArg wanted, AnyArg dtype, AfterArg after,
+                 AnyArg progress) const {
+    Slices slices = to_slices(wanted);
+    const HeldArray array(out, Use::destination, after);
+    if (!dtype.is_none() && array.dtype() != to_dtype(dtype)) {
+      throw InvalidArgument("out must have the type that the array is cast to, " + to_text(dtype));
+    }
+    fill(array.view(descr),
+         {.slices = std::move(slices), .after = array.after(), .cast = !dtype.is_none()}, progress);
   }
 
  private:
@@ -82,9 +117,11 @@ class StoredArray {
     }
   }
 
-  void fill(const npy::View& out, const Slices& slices, const After& after) const {
+  void fill(const npy::View& out, npy::LoadIntoOptions options, nb::handle progress) const {
+    options.info = info_;
+    options.progress = to_progress(progress);
     blocking([&] {
-      npy::load_into(file_, out, {.slices = slices, .info = info_, .after = after});
+      npy::load_into(file_, out, options);
       file_.require_unchanged(stamp_);
     });
   }
@@ -107,18 +144,24 @@ void open_array(StoredArray* self, LocationArg location, const Keywords& keyword
   new (self) StoredArray(to_location(location, keywords), raw);
 }
 
-void save_array(LocationArg location, MemoryArg object, DescrArg descr, const Keywords& keywords) {
+void save_array(LocationArg location, MemoryArg object, DescrArg descr, const Keywords& keywords,
+                AfterArg after, AnyArg progress) {
   const Location where = to_location(location, keywords);
-  const HeldArray array(object, Use::source);
+  const HeldArray array(object, Use::source, after);
   const npy::View view = array.view(descr);
-  blocking([&] { npy::save(where, view, array.after()); });
+  const tensors::OnProgress report = to_progress(progress);
+  blocking([&] { npy::save(where, view, array.after(), report); });
 }
 
-void tofile(LocationArg location, MemoryArg object, const Keywords& keywords) {
+void tofile(LocationArg location, MemoryArg object, const Keywords& keywords, AfterArg after,
+            AnyArg progress) {
   const Location where = to_location(location, keywords);
-  const HeldArray array(object, Use::source);
-  if (!array.row_major()) throw InvalidArgument("the array must first be copied into C order");
-  blocking([&] { npy::tofile(where, array.span(), array.after()); });
+  const HeldArray array(object, Use::source, after);
+  const tensors::OnProgress report = to_progress(progress);
+  blocking([&] {
+    if (array.row_major()) return npy::tofile(where, array.span(), array.after(), report);
+    npy::tofile_from(where, array.view_of_bytes(), array.after(), report);
+  });
 }
 
 template <auto Member>
@@ -153,10 +196,15 @@ void bind_npy(nb::module_& module) {
       .def_prop_ro("offset", field<&npy::Info::offset>)
       .def_prop_ro("nbytes", field<&npy::Info::nbytes>)
       .def("load", &StoredArray::load, "device"_a, "framework"_a.none(), "slices"_a.none(),
-           "dtype"_a, "transposed"_a)
-      .def("load_into", &StoredArray::load_into, "out"_a, "descr"_a.none(), "slices"_a.none());
-  module.def("npy_save", save_array, "location"_a, "array"_a, "descr"_a.none(), "keywords"_a);
-  module.def("npy_tofile", tofile, "location"_a, "array"_a, "keywords"_a);
+           "dtype"_a, "transposed"_a, "after"_a.none(), "progress"_a.none())
+      .def("load_into", &StoredArray::load_into, "out"_a, "descr"_a.none(), "slices"_a.none(),
+           "dtype"_a.none(), "after"_a.none(), "progress"_a.none());
+  module.def(
+      "dtype_name", [](DTypeArg dtype) { return to_str(to_dtype(dtype).name()); }, "dtype"_a);
+  module.def("npy_save", save_array, "location"_a, "array"_a, "descr"_a.none(), "keywords"_a,
+             "after"_a.none(), "progress"_a.none());
+  module.def("npy_tofile", tofile, "location"_a, "array"_a, "keywords"_a, "after"_a.none(),
+             "progress"_a.none());
 }
 
 }  // namespace headrace::python

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "allocation.hpp"
 #include "framework.hpp"
 #include "headrace/error.hpp"
 #include "interpreter.hpp"
@@ -40,20 +41,14 @@ safetensors::Locations to_locations(const nb::list& locations, const nb::dict& k
   return list;
 }
 
-/// For a call that comes back to Python on the thread that left it.
-template <class Call>
-auto in_python(Call call) {
-  const EnterPython python;
-  if (!python) sleep_forever();
-  return call();
-}
-
-/// `function` must outlive the result.
-safetensors::OnProgress to_progress(nb::handle function) {
-  if (function.is_none()) return {};
-  return [function](const Progress& now) {
-    in_python([&] { call_function(function, nb::make_tuple(now.moved, now.total)); });
-  };
+safetensors::DTypes to_dtypes(nb::handle object) {
+  if (object.is_none()) return {};
+  if (!nb::isinstance<nb::dict>(object)) return to_dtype(object);
+  std::map<std::string, DType> by_name;
+  for (const auto [name, dtype] : nb::borrow<nb::dict>(object)) {
+    if (!dtype.is_none()) by_name[to_name(name)] = to_dtype(dtype);
+  }
+  return by_name;
 }
 
 /// A framework's own error for want of memory, in the form that an iterator recovers from.
@@ -75,13 +70,16 @@ bool is_out_of_memory(const nb::python_error& error) {
 class Loading {
  public:
   Loading(const Rows& locations, const Keywords& keywords, PlaceArg device, FrameworkArg framework,
-          AnyArg names, const Rows& slices, AnyArg variant, AnyArg progress)
+          AnyArg names, const Rows& slices, AnyArg dtype, AnyArg variant, AfterArg after,
+          AnyArg progress)
       : framework_(framework, device),
         progress_(nb::borrow(progress)),
         locations_(to_locations(locations, keywords)) {
     options_.device = framework_.place();
     options_.progress = to_progress(progress_);
     options_.variant = to_variant(variant);
+    options_.dtype = to_dtypes(dtype);
+    options_.after = framework_.after(after);
     if (!names.is_none()) {
       options_.names.emplace();
       for (const nb::handle name : names) options_.names->push_back(to_name(name));
@@ -198,7 +196,7 @@ Rows info(const Rows& locations, const Keywords& keywords, AnyArg variant) {
 }
 
 Rows load_into(const Rows& locations, const Keywords& keywords, const Rows& rows, bool strict,
-               AnyArg variant, AfterArg after, AnyArg progress) {
+               bool cast, AnyArg variant, AfterArg after, AnyArg progress) {
   const safetensors::Locations where = to_locations(locations, keywords);
   GivenTensors given(Use::destination, after);
   std::vector<safetensors::Destination> destinations;
@@ -207,7 +205,7 @@ Rows load_into(const Rows& locations, const Keywords& keywords, const Rows& rows
     destinations.push_back({name, given.take(name, row[1]), to_slices(row[2])});
   }
   const safetensors::LoadIntoOptions options = {strict, given.after(), to_progress(progress),
-                                                to_variant(variant)};
+                                                to_variant(variant), cast};
   const auto left = blocking([&] { return safetensors::load_into(where, destinations, options); });
   return nb::list(nb::make_tuple(to_list(left.missing, to_str), to_list(left.unexpected, to_str)));
 }
@@ -222,14 +220,13 @@ void save_tensors(const Rows& rows, LocationArg location, const Keywords& keywor
     options.metadata[key] = to_name(row[1], "for the key '" + key + "', a value of metadata");
   }
   GivenTensors given(Use::source, after);
-  std::vector<safetensors::Tensor> tensors;
+  std::vector<safetensors::NamedView> tensors;
   for (const nb::handle row : rows) {
     const std::string name = to_name(row[0]);
-    const safetensors::View view = given.take(name, row[1]);
-    tensors.push_back({name, Buffer::view(view.span, view.shape, view.dtype)});
+    tensors.push_back({name, given.take(name, row[1])});
   }
   options.after = given.after();
-  blocking([&] { safetensors::save(tensors, where, options); });
+  blocking([&] { safetensors::save_from(tensors, where, options); });
 }
 
 }  // namespace
@@ -237,9 +234,10 @@ void save_tensors(const Rows& rows, LocationArg location, const Keywords& keywor
 void bind_safetensors(nb::module_& module) {
   nb::class_<Loading>(module, "SafetensorsLoading", "One load or iteration, for one thread.")
       .def(nb::init<const Rows&, const Keywords&, PlaceArg, FrameworkArg, AnyArg, const Rows&,
-                    AnyArg, AnyArg>(),
+                    AnyArg, AnyArg, AfterArg, AnyArg>(),
            "locations"_a, "keywords"_a, "device"_a.none(), "framework"_a.none(), "names"_a.none(),
-           "slices"_a, "variant"_a.none(), "progress"_a.none(), "Take the arguments.")
+           "slices"_a, "dtype"_a.none(), "variant"_a.none(), "after"_a.none(), "progress"_a.none(),
+           "Take the arguments.")
       .def("load", &Loading::load, "All the pairs of a name and a tensor.")
       .def("iterate", &Loading::iterate, "read_ahead_bytes"_a, "Check the headers.")
       .def("next", &Loading::next, "The next pair, or None.")
@@ -248,7 +246,7 @@ void bind_safetensors(nb::module_& module) {
   module.def("safetensors_info", info, "locations"_a, "keywords"_a, "variant"_a.none(),
              "The files, the metadata and the tensors.");
   module.def("safetensors_load_into", load_into, "locations"_a, "keywords"_a, "destinations"_a,
-             "strict"_a, "variant"_a.none(), "after"_a.none(), "progress"_a.none(),
+             "strict"_a, "cast"_a, "variant"_a.none(), "after"_a.none(), "progress"_a.none(),
              "Fill the destinations, and return the missing and the unexpected names.");
   module.def("safetensors_save", save_tensors, "tensors"_a, "location"_a, "keywords"_a,
              "metadata"_a, "shard_bytes"_a.none(), "after"_a.none(), "progress"_a.none(),

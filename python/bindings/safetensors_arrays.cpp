@@ -49,9 +49,6 @@ safetensors::View GivenTensors::take(const std::string& name, nb::handle object)
 safetensors::View GivenTensors::take(nb::handle object) {
   Layout layout;
   Memory memory = take_memory(object, {.use = use_, .layout = &layout, .any_strides = true});
-  if (use_ == Use::source && !layout.row_major) {
-    throw InvalidArgument("it is not contiguous in row-major order, so it must be copied first");
-  }
   const std::string own = dtype_text(object);
   // torch describes its integers of fewer than 8 bits as bytes.
   if (layout.dtype && own.starts_with("torch.") &&
@@ -64,7 +61,11 @@ safetensors::View GivenTensors::take(nb::handle object) {
   }
   order(object, memory);
   holds_.push_back(std::move(memory.hold));
-  return {memory.span, std::move(layout.shape), *layout.dtype, std::move(layout.strides)};
+  safetensors::View view(memory.span, std::move(layout.shape), *layout.dtype,
+                         std::move(layout.strides));
+  view.strides_in_bytes = layout.strides_in_bytes;
+  view.offset = layout.offset;
+  return view;
 }
 
 void GivenTensors::order(nb::handle object, const Memory& memory) {

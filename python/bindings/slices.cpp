@@ -1,7 +1,17 @@
 #include "slices.hpp"
 
+#include "integers.hpp"
+
 namespace headrace::python {
 namespace {
+
+std::int64_t to_position(nb::handle item, std::string_view expected) {
+  // To NumPy a bool is a mask.
+  if (PyBool_Check(item.ptr()) || PyIndex_Check(item.ptr()) == 0) wrong_type(expected, item);
+  const Py_ssize_t index = PyNumber_AsSsize_t(item.ptr(), nullptr);
+  if (index == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+  return index;
+}
 
 Slice to_slice(nb::handle item) {
   if (item.is(nb::handle(Py_Ellipsis))) return Slice::ellipsis();
@@ -13,13 +23,19 @@ Slice to_slice(nb::handle item) {
     if (PySlice_Unpack(item.ptr(), &start, &stop, &step) != 0) throw nb::python_error();
     return {start, stop, step};
   }
-  // To NumPy a bool is a mask, and a list picks positions.
-  if (PyBool_Check(item.ptr()) || PyIndex_Check(item.ptr()) == 0) {
-    wrong_type("slices must be a slice, an integer, ... or a tuple of them", item);
+  if (PyList_Check(item.ptr()) || PyRange_Check(item.ptr())) {
+    std::vector<std::int64_t> rows;
+    for (const nb::handle row : item) rows.push_back(to_position(row, "a row must be an integer"));
+    return Slice::gather(std::move(rows));
   }
-  const Py_ssize_t index = PyNumber_AsSsize_t(item.ptr(), nullptr);
-  if (index == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
-  return Slice::at(index);
+  // Before `__index__` is asked, which a torch tensor of one element has whatever its shape.
+  if (const nb::object shape = find_attribute(item, "shape");
+      shape.is_valid() && nb::len(shape) != 0) {
+    const Integers rows(item, "an array in slices", /*any_sign=*/true);
+    return Slice::gather({rows.values().begin(), rows.values().end()});
+  }
+  return Slice::at(to_position(
+      item, "slices must be a slice, an integer, an array of integers, ... or a tuple of them"));
 }
 
 }  // namespace

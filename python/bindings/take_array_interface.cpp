@@ -90,7 +90,8 @@ Memory take_array_interface(nb::handle object, nb::handle interface, const Reque
   }
 
   const auto pair = nb::borrow<nb::tuple>(data);
-  Span span = make_span(size == 0 ? 0 : to_count(pair[0], "the array's address"), size, true,
+  const std::uintptr_t first = size == 0 ? 0 : to_count(pair[0], "the array's address");
+  Span span = make_span(lowest_address(first, request), size, true,
                         static_cast<bool>(nb::bool_(nb::handle(pair[1]))));
   if (const std::optional<Context> context = span.context(); context && request.ordering) {
     const nb::object stream = entry(entries, stream_key);

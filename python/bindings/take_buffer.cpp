@@ -123,8 +123,8 @@ Memory take_buffer(nb::handle object, Family family, const Request& request) {
         numpy ? dtype_of(object) : to_dtype(format.swapped ? '\0' : format.kind, itemsize);
   }
 
-  Span span =
-      make_span(reinterpret_cast<std::uintptr_t>(view->buf), size, false, view->readonly != 0);
+  Span span = make_span(lowest_address(reinterpret_cast<std::uintptr_t>(view->buf), request), size,
+                        false, view->readonly != 0);
   // Managed memory, which kernels may be using.
   if (const std::optional<Context> context = span.context(); context && request.ordering) {
     request.ordering->add_legacy_stream(*context);

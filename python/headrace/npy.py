@@ -2,6 +2,9 @@
 
 A location is a path, a URL or an open File, and further keywords go to `headrace.open`. Values
 always arrive in this machine's byte order. Pickled objects are refused.
+
+A call starts after the work on its arrays' streams, or after `after`. `progress` is True for a bar
+on standard error, or a function of the bytes moved and their total.
 """
 
 import ast
@@ -11,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype
 
-from headrace import _core, _plain_arrays
+from headrace import _core, _plain_arrays, _progress
 from headrace._types import Path
 
 __all__ = ["Info", "fromfile", "info", "load", "save", "tofile"]
@@ -50,6 +53,10 @@ def load(
     framework: str | None = None,
     slices: Any = None,
     out: Any = None,
+    dtype: Any = None,
+    *,
+    after: object = None,
+    progress: bool | _progress.OnProgress = False,
     **options: Any,
 ) -> Any:
     """Load an array, or only the part that `slices` takes, such as `numpy.s_[:100, 3]`.
@@ -57,27 +64,32 @@ def load(
     `framework` is "numpy", "torch", "cupy" or "jax"; None gives a Buffer. Structures, strings and
     dates need NumPy. A file in Fortran order keeps it, but Buffers and JAX's arrays are row-major.
 
-    `out` is filled and returned instead. It has the right shape and type, in C or Fortran order.
-    NumPy saves bfloat16 and most float8 types as raw bytes, which fill an `out` of such a type.
+    `dtype` casts floats or integers to float64, float32, float16 or bfloat16. NumPy saves bfloat16
+    and most float8 types as raw bytes: for such a file, `dtype` or `out` says what they are.
+
+    `out` is filled and returned instead. It has the result's shape and type, and any strides.
     """
-    if out is not None and (framework is not None or str(device) != "cpu"):
-        raise ValueError("out has its own device and framework: give neither with it")
+    _require_one_destination(out, device, framework)
     stored = _core.StoredArray(location, options)
-    if out is None:
-        return _load_new(stored, device, framework, slices)
-    _plain_arrays.require_plain(out, "out")
-    stored.load_into(out, _descr_of(out), slices)
-    return out
+    return _load(stored, device, framework, slices, out, dtype, after, progress)
 
 
-def save(location: _Location, array: Any, **options: Any) -> None:
+def save(
+    location: _Location,
+    array: Any,
+    *,
+    after: object = None,
+    progress: bool | _progress.OnProgress = False,
+    **options: Any,
+) -> None:
     """Write what `numpy.save` would, from the host or a GPU. No suffix is added to the name.
 
     The name appears, complete and synced, or stays as it was. An open File is written from its
     start, cut to that size and left open.
     """
-    array = _dense(array, allow_fortran=True)
-    _core.npy_save(location, array, _descr_of(array), options)
+    array = _as_array(array)
+    with _progress.reporting(progress, "Saving") as report:
+        _core.npy_save(location, array, _descr_of(array), options, after, report)
 
 
 def fromfile(
@@ -87,21 +99,38 @@ def fromfile(
     offset: int = 0,
     device: object = "cpu",
     framework: str | None = None,
+    *,
+    slices: Any = None,
+    out: Any = None,
+    astype: Any = None,
+    after: object = None,
+    progress: bool | _progress.OnProgress = False,
     **options: Any,
 ) -> Any:
     """Load `count` elements from byte `offset` of a file without a header; -1 takes the rest.
 
-    `dtype` is a name such as "bfloat16" or ">f4", or a NumPy or torch type. A file that is too
+    `dtype` is the stored type: a name such as "bfloat16" or ">f4", or a NumPy or torch type.
+    `astype` casts as `dtype` does in `load`, which has the other keywords too. A file that is too
     short raises EOFError, and a rest that ends inside an element ValueError.
     """
+    _require_one_destination(out, device, framework)
     wanted = None if count == -1 else count
     stored = _core.StoredArray(location, options, _type_text(dtype), wanted, offset)
-    return _load_new(stored, device, framework, None)
+    return _load(stored, device, framework, slices, out, astype, after, progress)
 
 
-def tofile(location: _Location, array: Any, **options: Any) -> None:
+def tofile(
+    location: _Location,
+    array: Any,
+    *,
+    after: object = None,
+    progress: bool | _progress.OnProgress = False,
+    **options: Any,
+) -> None:
     """Write the elements in C order with no header, as atomically as `save`."""
-    _core.npy_tofile(location, _dense(array, allow_fortran=False), options)
+    array = _as_array(array)
+    with _progress.reporting(progress, "Saving") as report:
+        _core.npy_tofile(location, array, options, after, report)
 
 
 def _stored_dtype(stored: _core.StoredArray) -> np.dtype[Any]:
@@ -111,17 +140,42 @@ def _stored_dtype(stored: _core.StoredArray) -> np.dtype[Any]:
     return descr_to_dtype(ast.literal_eval(stored.descr))
 
 
-def _load_new(stored: _core.StoredArray, device: object, framework: str | None, slices: Any) -> Any:
-    dtype: Any = stored.dtype
-    if dtype is None:
-        dtype = _stored_dtype(stored).newbyteorder("=")
-        if framework != "numpy":
-            problem = f"only framework='numpy' has {dtype}"
-            if guess := _SAVED_AS_BYTES.get(dtype.str if dtype.names is None else ""):
-                problem += f"; if it was saved from {guess}, pass an `out` of that type"
-            raise ValueError(f"cannot load '{stored.name}': {problem}")
-    transposed = stored.fortran_order and framework not in (None, "jax")
-    array: Any = stored.load(device, framework, slices, dtype, transposed)
+def _require_one_destination(out: Any, device: object, framework: str | None) -> None:
+    if out is not None and (framework is not None or str(device) != "cpu"):
+        raise ValueError("out has its own device and framework: give neither with it")
+
+
+def _own_dtype(stored: _core.StoredArray, framework: str | None) -> Any:
+    """A Buffer's name for the stored type, or else NumPy's type."""
+    if stored.dtype is not None:
+        return stored.dtype
+    dtype = _stored_dtype(stored).newbyteorder("=")
+    if framework != "numpy":
+        problem = f"only framework='numpy' has {dtype}"
+        if guess := _SAVED_AS_BYTES.get(dtype.str if dtype.names is None else ""):
+            problem += f"; if it was saved from {guess}, pass an `out` of that type, or `dtype`"
+        raise ValueError(f"cannot load '{stored.name}': {problem}")
+    return dtype
+
+
+def _load(
+    stored: _core.StoredArray,
+    device: object,
+    framework: str | None,
+    slices: Any,
+    out: Any,
+    dtype: Any,
+    after: object,
+    progress: bool | _progress.OnProgress,
+) -> Any:
+    with _progress.reporting(progress, "Loading") as report:
+        if out is not None:
+            _plain_arrays.require_plain(out, "out")
+            stored.load_into(out, _descr_of(out), slices, dtype, after, report)
+            return out
+        dtype = _own_dtype(stored, framework) if dtype is None else _core.dtype_name(dtype)
+        transposed = stored.fortran_order and framework not in (None, "jax")
+        array: Any = stored.load(device, framework, slices, dtype, transposed, after, report)
     if not transposed:
         return array
     return array.permute(tuple(range(array.ndim))[::-1]) if framework == "torch" else array.T
@@ -163,20 +217,15 @@ def _type_text(dtype: Any) -> str:
     return _descr(dtype) or dtype.name
 
 
-def _dense(array: Any, allow_fortran: bool) -> Any:
-    """The array itself or, if its memory has gaps, a copy by its own library on its own device."""
+def _as_array(array: Any) -> Any:
+    """The array itself, unless it is some other value, or one that torch has yet to compute."""
     _plain_arrays.require_plain(array, "the array")
     if _plain_arrays.is_a(array, "torch", "Tensor"):
-        array = array.detach().resolve_conj().resolve_neg()
-        fortran = allow_fortran and array.permute(tuple(range(array.ndim))[::-1]).is_contiguous()
-        return array if fortran else array.contiguous()
+        return array.detach().resolve_conj().resolve_neg()
     if type(array) is bytes:
         return array
     if not any(hasattr(array, protocol) for protocol in _PROTOCOLS):
         array = np.asanyarray(array)
         # A netCDF variable, for one, gives a masked array.
         _plain_arrays.require_plain(array, "the array")
-    if isinstance(array, np.ndarray) or _plain_arrays.is_a(array, "cupy", "ndarray"):
-        dense = array.flags.c_contiguous or (allow_fortran and array.flags.f_contiguous)
-        return array if dense else array.copy(order="C")
     return array

@@ -23,7 +23,7 @@ __all__ = ["Info", "TensorInfo", "Unmatched", "info", "iterate", "load", "load_i
 
 _Location = _types.Path | _core.File
 _Locations = _Location | Iterable[_Location]
-_Slice = slice | SupportsIndex | EllipsisType
+_Slice = slice | SupportsIndex | EllipsisType | list[int] | range
 _Slices = _Slice | tuple[_Slice, ...] | None
 
 
@@ -74,7 +74,9 @@ def load(
     names: Iterable[str] | None = None,
     slices: Mapping[str, _Slices] | None = None,
     *,
+    dtype: Any = None,
     variant: str | None = None,
+    after: object = None,
     progress: bool | _progress.OnProgress = False,
     **options: Any,
 ) -> dict[str, Any]:
@@ -82,9 +84,14 @@ def load(
 
     `framework` is "numpy", "torch", "cupy" or "jax", which then allocates them; None gives Buffers.
     `slices` maps a name to the part to load, as it would stand between an array's brackets.
+
+    `dtype` casts all tensors of float64, float32, float16 and bfloat16 to one of these types, and
+    raises if there are 8-bit or smaller floats too. A mapping from names to types casts just those.
     """
     with _progress.reporting(progress, "Loading") as report:
-        loading = _loading(location, options, device, framework, names, slices, variant, report)
+        loading = _loading(
+            location, options, device, framework, names, slices, dtype, variant, after, report
+        )
         return dict(loading.load())
 
 
@@ -95,8 +102,10 @@ def iterate(
     names: Iterable[str] | None = None,
     slices: Mapping[str, _Slices] | None = None,
     *,
+    dtype: Any = None,
     variant: str | None = None,
     read_ahead_bytes: int = _core.SAFETENSORS_READ_AHEAD,
+    after: object = None,
     progress: bool | _progress.OnProgress = False,
     **options: Any,
 ) -> Generator[tuple[str, Any], None, None]:
@@ -107,7 +116,9 @@ def iterate(
     """
     with ExitStack() as stack:
         report = stack.enter_context(_progress.reporting(progress, "Loading"))
-        loading = _loading(location, options, device, framework, names, slices, variant, report)
+        loading = _loading(
+            location, options, device, framework, names, slices, dtype, variant, after, report
+        )
         loading.iterate(read_ahead_bytes)
         return _drain(loading, stack.pop_all())
 
@@ -118,23 +129,25 @@ def load_into(
     slices: Mapping[str, _Slices] | None = None,
     strict: bool = True,
     *,
+    cast: bool = False,
     variant: str | None = None,
     after: object = None,
     progress: bool | _progress.OnProgress = False,
     **options: Any,
 ) -> Unmatched:
-    """Fill existing tensors, after checking every name, shape and type. Nothing is converted.
+    """Fill existing tensors, after checking every name, shape and type.
 
     `tensors` is a mapping such as a `state_dict()`, or a list of `(name, destination, slices)`.
-    A destination may have gaps between its rows. Of tied weights, one stored name is enough,
-    and several must have the same values.
+    A destination may be transposed or otherwise strided. Of tied weights, one stored name is
+    enough, and several must have the same values.
+    With `cast`, float64, float32, float16 and bfloat16 may fill destinations of one another.
     With `strict`, a name on one side only raises ValueError; without, it is skipped and returned.
     """
     rows = _destinations(tensors, dict(_items(slices, "slices")))
     with _progress.reporting(progress, "Loading") as report:
         return Unmatched(
             *_core.safetensors_load_into(
-                _listed(location), options, rows, bool(strict), variant, after, report
+                _listed(location), options, rows, bool(strict), bool(cast), variant, after, report
             )
         )
 
@@ -149,7 +162,7 @@ def save(
     progress: bool | _progress.OnProgress = False,
     **options: Any,
 ) -> None:
-    """Write contiguous tensors, from the host or a GPU, to a file or a model folder, and sync it.
+    """Write tensors, from the host or a GPU, to a file or a model folder, and sync it.
 
     With `shard_bytes`, the location is a folder, which gets shards of about that size and an index.
     If the call fails or is killed, the location holds the old checkpoint or the new one.
@@ -188,14 +201,17 @@ def _loading(
     framework: str | None,
     names: Iterable[str] | None,
     slices: Mapping[str, _Slices] | None,
+    dtype: Any,
     variant: str | None,
+    after: object,
     report: _progress.OnProgress | None,
 ) -> _core.SafetensorsLoading:
     if isinstance(names, str):
         raise TypeError("names must be a list of names, not one str")
     parts = _items(slices, "slices")
+    types = dict(dtype) if isinstance(dtype, Mapping) else dtype
     return _core.SafetensorsLoading(
-        _listed(location), options, device, framework, names, parts, variant, report
+        _listed(location), options, device, framework, names, parts, types, variant, after, report
     )
 
 

@@ -1,6 +1,6 @@
 #include "formats/transfers.hpp"
 
-#include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "base/wait.hpp"
@@ -9,10 +9,20 @@
 namespace headrace::formats {
 namespace {
 
-// The engine needs about 100 bytes for a piece, and plans each batch on one thread.
+// The engine needs about 100 bytes for a range, and plans each batch on one thread.
 constexpr std::size_t most_in_batch = std::size_t{1} << 17;
 constexpr std::size_t most_running = 8 * most_in_batch;
 constexpr std::chrono::milliseconds report_interval(50);
+
+/// The axis whose halves lie furthest apart in the file. None for a single element.
+std::optional<std::size_t> slowest_axis(const Placement& placement) {
+  const auto step = [&](std::size_t axis) { return std::abs(placement.file_strides[axis]); };
+  std::optional<std::size_t> slowest;
+  for (std::size_t axis = 0; axis < placement.shape.size(); ++axis) {
+    if (placement.shape[axis] > 1 && (!slowest || step(axis) > step(*slowest))) slowest = axis;
+  }
+  return slowest;
+}
 
 }  // namespace
 
@@ -25,30 +35,52 @@ Transfers::~Transfers() {
   running_.clear();
 }
 
-void Transfers::read(const Location& location, std::uint64_t offset, const SlicePlan& plan,
-                     const Span& out, const After& after) {
-  const Span borrowed = out.with_owner({});
-  for (std::uint64_t first = 0; first < plan.count();) {
-    if (batch_.size() >= most_in_batch) {
-      base::check_interrupt();  // Planning takes long, and the first batches wait for nothing.
-      submit(after);
-    }
-    const std::uint64_t count = std::min(plan.count() - first, most_in_batch - batch_.size());
-    const RangeList list = plan.ranges(offset, first, count);
-    batch_.read_ranges(location, borrowed, {list.offsets, list.sizes, list.span_offsets});
-    first += count;
+void Transfers::add(const Move& move, const After& after,
+                    const std::function<void(const Move&)>& put) {
+  if (move.count() == 0) return;
+  const std::uint64_t ranges = count_ranges(move.placement, move.transform);
+  if (const auto axis = slowest_axis(move.placement); axis && ranges > most_in_batch) {
+    for (const Move& half : move.halves(*axis)) add(half, after, put);
+    return;
   }
+  if (ranges_ + ranges > most_in_batch) {
+    base::check_interrupt();  // Planning takes long, and the first batches wait for nothing.
+    submit(after);
+  }
+  put(move);
+  ranges_ += ranges;
+}
+
+void Transfers::read(const Location& location, const Move& move, const Span& out,
+                     const After& after) {
+  add(move, after, [&](const Move& each) {
+    batch_.read_array(location, out.with_owner({}), each.placement, each.transform);
+  });
+}
+
+void Transfers::write(const Location& location, const Move& move, const Span& data,
+                      const After& after) {
+  add(move, after, [&](const Move& each) {
+    batch_.write_array(location, data.with_owner({}), each.placement, each.transform);
+  });
+}
+
+void Transfers::read(const Location& location, std::uint64_t offset, const Span& out) {
+  batch_.read(location, out.with_owner({}), offset);
+  ++ranges_;
 }
 
 void Transfers::write(const Location& location, std::uint64_t offset, const Span& data) {
-  if (data.size() != 0) batch_.write(location, data.with_owner({}), offset);
+  if (data.size() == 0) return;
+  batch_.write(location, data.with_owner({}), offset);
+  ++ranges_;
 }
 
 std::size_t Transfers::submit(const After& after) {
-  if (const std::size_t pieces = batch_.size(); pieces != 0) {
-    while (!running_.empty() && running_pieces_ + pieces > most_running) wait(ended_ + 1);
-    running_.push_back({std::exchange(batch_, {}).submit({.after = after}), pieces});
-    running_pieces_ += pieces;
+  if (const std::size_t ranges = std::exchange(ranges_, 0); ranges != 0) {
+    while (!running_.empty() && running_ranges_ + ranges > most_running) wait(ended_ + 1);
+    running_.push_back({std::exchange(batch_, {}).submit({.after = after}), ranges});
+    running_ranges_ += ranges;
   }
   return ended_ + running_.size();
 }
@@ -58,7 +90,7 @@ void Transfers::wait(std::size_t count) {
     const Running& oldest = running_.front();
     while (progress_ && !oldest.future.wait(report_interval)) report();
     moved_ += oldest.future.result();
-    running_pieces_ -= oldest.pieces;
+    running_ranges_ -= oldest.ranges;
     running_.pop_front();
   }
   report();

@@ -5,7 +5,7 @@
 #include <deque>
 #include <functional>
 
-#include "formats/slicing.hpp"
+#include "formats/move.hpp"
 #include "headrace/batch.hpp"
 
 namespace headrace::formats {
@@ -22,10 +22,12 @@ class Transfers {
   /// Cancels what is still running, and waits until it has stopped.
   ~Transfers();
 
-  /// Adds the part of the array at `offset`. The lists of very many ranges would outgrow the data,
-  /// so those are submitted as they come, which may wait for earlier ones.
-  void read(const Location& location, std::uint64_t offset, const SlicePlan& plan, const Span& out,
-            const After& after);
+  /// Adds an array. Very many ranges would outgrow the data, so those are submitted as they come,
+  /// which may wait for earlier ones.
+  void read(const Location& location, const Move& move, const Span& out, const After& after);
+  void write(const Location& location, const Move& move, const Span& data, const After& after);
+  /// Adds plain bytes.
+  void read(const Location& location, std::uint64_t offset, const Span& out);
   void write(const Location& location, std::uint64_t offset, const Span& data);
 
   /// Starts what was added, and returns the number of batches started so far.
@@ -38,16 +40,18 @@ class Transfers {
  private:
   struct Running {
     Future future;
-    std::size_t pieces;
+    std::size_t ranges;
   };
 
+  void add(const Move& move, const After& after, const std::function<void(const Move&)>& put);
   void report() const;
 
   const std::uint64_t total_;
   const std::function<void(const Progress&)> progress_;
   Batch batch_;
+  std::size_t ranges_ = 0;
   std::deque<Running> running_;
-  std::size_t running_pieces_ = 0;
+  std::size_t running_ranges_ = 0;
   std::size_t ended_ = 0;
   std::uint64_t moved_ = 0;
 };

@@ -77,6 +77,19 @@ TEST_P(NpyInMemory, LoadIntoTouchesOnlyItsViewInEitherOrder) {
   EXPECT_BYTES(memory.bytes(), guarded(64, 7, bytes_of({1, 2, 3, 4, 5, 6})));
 }
 
+TEST_P(NpyInMemory, RowsAreGatheredAndCast) {
+  Progress last;
+  const Buffer rows = npy::load(path, {.device = {GetParam()},
+                                       .slices = {Slice::gather({1, 1, 0}), {1}},
+                                       .dtype = DType::parse("float32"),
+                                       .progress = [&](const Progress& now) { last = now; }});
+  std::vector<float> found(6);
+  copy(found, rows);
+  EXPECT_EQ(found, (std::vector<float>{5, 6, 5, 6, 2, 3}));
+  EXPECT_EQ(last.moved, 12U);
+  EXPECT_EQ(last.total, 12U);
+}
+
 TEST_P(NpyInMemory, WhatIsSavedLoadsAgain) {
   const Bytes data = random_bytes(60'000);
   const Memory memory(GetParam(), data);

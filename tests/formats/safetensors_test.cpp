@@ -4,8 +4,8 @@
 #include <filesystem>
 
 #include "formats/checkpoints.hpp"
-#include "formats/safetensors/blocks.hpp"
 #include "formats/safetensors/json.hpp"
+#include "formats/tensors/blocks.hpp"
 #include "formats/transfers.hpp"
 #include "headrace/interrupt.hpp"
 
@@ -50,6 +50,24 @@ TEST_P(CheckpointsInMemory, FillOnlyTheRowsOfAView) {
   const st::View too_short(wide.span(0, 3 * kRowBytes - 1), view.shape, view.dtype, view.strides);
   EXPECT_ERROR(InvalidArgument,
                st::load_into(path, {{"b", too_short, {{4, 6}}}}, {.strict = false}), "reaches");
+}
+
+TEST_P(CheckpointsInMemory, AreSavedFromViewsAndCastOnTheirWayBack) {
+  const std::vector<float> values = {1, 2, 3, 4, 5, 6};
+  const Buffer source = Buffer::empty({2, 3}, {DType::parse("float32"), {GetParam()}});
+  copy(source, Span(values));
+  st::View turned(source.span(), {3, 2}, source.dtype(), {-1, 3});
+  EXPECT_ERROR(InvalidArgument, st::save_from({{"t", turned}}, path), "'t'", "outside its memory");
+  turned.offset = 2 * sizeof(float);
+  st::save_from({{"t", turned}}, path);
+
+  const std::vector<st::Tensor> loaded =
+      st::load(path, {.device = {GetParam()},
+                      .slices = {{"t", {Slice::gather({-1, 0})}}},
+                      .dtype = DType::parse("float64")});
+  std::vector<double> found(4);
+  copy(found, loaded.at(0).buffer);
+  EXPECT_EQ(found, (std::vector<double>{1, 4, 3, 6}));
 }
 
 TEST_F(Checkpoints, WaitForWhatTheFactoryNames) {
@@ -169,8 +187,8 @@ TEST_F(Checkpoints, CanBeInterruptedWhileNothingIsWaitedFor) {
 
   const InterruptScope scope([] { throw std::range_error("stop"); });
   EXPECT_THROW(st::walk_json(text + "]}", "it", [](auto, const auto&) {}), std::range_error);
-  const formats::SlicePlan every_other({2 * many}, 8, {{.step = 2}});
-  EXPECT_THROW(formats::Transfers().read(path, 0, every_other, memory, {}), std::range_error);
+  const formats::Move far_apart = {{{many}, 0, {kMiB}, 0, {1}}};
+  EXPECT_THROW(formats::Transfers().read(path, far_apart, memory, {}), std::range_error);
 }
 
 TEST(Blocks, AreSharedOnlyToStopRoundingFromAddingUp) {
@@ -178,7 +196,7 @@ TEST(Blocks, AreSharedOnlyToStopRoundingFromAddingUp) {
   const auto allocations = [](std::size_t count) {
     const std::int64_t size = 2 * kMiB + 1000;
     const std::vector<st::TensorInfo> tensors(count, {"t", {}, {size}, 0, 0, size});
-    const st::Blocks blocks({.device = {MemoryKind::device}}, tensors);
+    const headrace::tensors::Blocks blocks({.device = {MemoryKind::device}}, tensors);
     std::size_t found = 0;
     const std::byte* next = nullptr;
     for (const Buffer& buffer : blocks.allocate(tensors)) {

@@ -1,7 +1,6 @@
-#include "formats/slicing.hpp"
-
 #include <limits>
 
+#include "formats/move.hpp"
 #include "support/bytes.hpp"
 #include "support/expect.hpp"
 
@@ -9,65 +8,74 @@
 namespace headrace::test {
 namespace {
 
-using formats::RangeList;
-using formats::SlicePlan;
-
-RangeList all_of(const SlicePlan& plan) { return plan.ranges(1000, 0, plan.count()); }
-
-TEST(SlicePlans, JoinWhatIsContiguousOnBothSides) {
-  const RangeList rows = all_of(SlicePlan({8, 3, 5}, 16, {{2, 6}}));
-  EXPECT_EQ(rows.offsets, Numbers{1060});
-  EXPECT_EQ(rows.sizes, Numbers{120});
-
-  const RangeList columns = all_of(SlicePlan({2, 4, 5}, 16, {{}, {1, 3}}));
-  EXPECT_EQ(columns.offsets, (Numbers{1010, 1050}));
-  EXPECT_EQ(columns.sizes, (Numbers{20, 20}));
-  EXPECT_EQ(columns.span_offsets, (Numbers{0, 20}));
-
-  const SlicePlan pitched({3, 4}, 32, {}, {10, 1});
-  EXPECT_EQ(all_of(pitched).offsets, (Numbers{1000, 1016, 1032}));
-  EXPECT_EQ(all_of(pitched).span_offsets, (Numbers{0, 40, 80}));
-  EXPECT_EQ(pitched.reach(), 96U);
+formats::Move move_of(const Shape& shape, const char* dtype, const Slices& slices = {},
+                      const Shape& strides = {}) {
+  const formats::Entry entry = {{"t", DType::parse(dtype), shape, 0, 1000}};
+  const formats::Part part = entry.part(slices);
+  return formats::plan_move(entry, part, {Span(), part.shape, entry.dtype, strides});
 }
 
-TEST(SlicePlans, ListAnyStretchOfTheirRanges) {
-  const SlicePlan plan({5, 4, 6}, 8, {{.step = -2}, {1, 4}, {.step = 3}});
-  const RangeList whole = all_of(plan);
-  ASSERT_EQ(plan.count(), 18U);
-  for (std::uint64_t first = 0; first + 2 < plan.count(); ++first) {
-    const RangeList part = plan.ranges(1000, first, 3);
-    EXPECT_EQ(part.offsets.back(), whole.offsets[first + 2]);
-    EXPECT_EQ(part.span_offsets.back(), whole.span_offsets[first + 2]);
-  }
-  const SlicePlan huge({std::int64_t{1} << 40}, 32, {{.step = 2}});
-  EXPECT_EQ(huge.ranges(0, huge.count() - 1, 1).offsets, Numbers{4 * ((1ULL << 40) - 2)});
+TEST(Moves, KeepTheirDimensionsHoweverManyElementsTheyHave) {
+  const Placement huge =
+      move_of({std::int64_t{1} << 40, 1, 6}, "int32", {{.step = -2}, {}, {1, 4}}).placement;
+  EXPECT_EQ(huge.shape, (Shape{std::int64_t{1} << 39, 3}));
+  EXPECT_EQ(huge.file_offset, 1000 + 24 * ((1ULL << 40) - 1) + 4);
+  EXPECT_EQ(huge.file_strides, (Shape{-48, 4}));
+  EXPECT_EQ(huge.span_strides, (Shape{12, 4}));
 }
 
-TEST(SlicePlans, ClampTheExtremes) {
+TEST(Moves, AreHalvedAlongGatheredRowsAndOtherAxes) {
+  const formats::Move move = move_of({9, 4}, "int16", {Slice::gather({7, -1, 0}), {.step = -1}});
+  const auto [first, second] = move.halves(0);
+  EXPECT_EQ(first.placement.rows, Numbers{7});
+  EXPECT_EQ(second.placement.rows, (Numbers{8, 0}));
+  EXPECT_EQ(second.placement.file_offset, 1006U);
+  EXPECT_EQ(second.placement.span_offset, 8U);
+  const Placement right = move.halves(1)[1].placement;
+  EXPECT_EQ(right.shape, (Shape{3, 2}));
+  EXPECT_EQ(right.file_offset, 1002U);
+  EXPECT_EQ(right.span_offset, 4U);
+}
+
+TEST(Moves, KeepToWholeBytes) {
+  const Placement rows = move_of({4, 3}, "float4_e2m1fn", {{2, 4}}).placement;
+  EXPECT_EQ(rows.file_offset, 1003U);
+  EXPECT_EQ(rows.shape, Shape{3});
+  const Placement columns = move_of({2, 8}, "float6_e2m3fn", {{}, {4, 8}}).placement;
+  EXPECT_EQ(columns.file_offset, 1003U);
+  EXPECT_EQ(columns.shape, (Shape{2, 3}));
+  EXPECT_EQ(columns.file_strides, (Shape{6, 1}));
+  EXPECT_ERROR(InvalidArgument, move_of({4, 3}, "float4_e2m1fn", {{1, 3}}), "splits a byte");
+  EXPECT_ERROR(InvalidArgument, move_of({8}, "float4_e2m1fn", {{.step = 2}}), "splits a byte");
+  EXPECT_ERROR(InvalidArgument, move_of({2, 2}, "float4_e2m1fn", {}, {1, 2}), "splits a byte");
+}
+
+TEST(Moves, StayWithinTheirMemory) {
+  constexpr auto most = std::numeric_limits<std::int64_t>::max();
+  move_of({3, 4}, "int32", {}, {10, 1}).require_within(96);
+  EXPECT_ERROR(InvalidArgument, move_of({3, 4}, "int32", {}, {10, 1}).require_within(95), "96");
+  EXPECT_ERROR(InvalidArgument, move_of({3}, "int8", {}, {-1}).require_within(3), "outside");
+  EXPECT_ERROR(InvalidArgument, move_of({3}, "int16", {}, {most}), "overflows");
+  EXPECT_ERROR(InvalidArgument, move_of({3, 4}, "int8", {}, {1}), "do not suit");
+}
+
+TEST(Slicing, ClampsTheExtremes) {
   constexpr auto most = std::numeric_limits<std::int64_t>::max();
   constexpr auto least = std::numeric_limits<std::int64_t>::min();
   EXPECT_EQ(sliced_shape({7, 7, 7}, {{least, most}, {least, most, most}, {most, least, least}}),
             (Shape{7, 1, 1}));
   EXPECT_EQ(sliced_shape({2, 3, 4}, {Slice::ellipsis(), Slice::at(-1)}), (Shape{2, 3}));
-  EXPECT_EQ(SlicePlan({0, 4}, 8, {{.step = -1}}).count(), 0U);
-  EXPECT_EQ(all_of(SlicePlan({}, 64)).sizes, Numbers{8});
+  EXPECT_EQ(move_of({0, 4}, "int8", {{.step = -1}}).file_bytes(), 0U);
+  EXPECT_EQ(move_of({}, "int64").file_bytes(), 8U);
 }
 
-TEST(SlicePlans, KeepToWholeBytes) {
-  EXPECT_EQ(all_of(SlicePlan({4, 3}, 4, {{2, 4}})).offsets, Numbers{1003});
-  EXPECT_EQ(all_of(SlicePlan({2, 8}, 6, {{}, {4, 8}})).offsets, (Numbers{1003, 1009}));
-  EXPECT_ERROR(InvalidArgument, SlicePlan({4, 3}, 4, {{1, 3}}), "splits a byte");
-  EXPECT_ERROR(InvalidArgument, SlicePlan({8}, 4, {{.step = 2}}), "splits a byte");
-}
-
-TEST(SlicePlans, RefuseWhatDoesNotSuit) {
-  EXPECT_ERROR(InvalidArgument, SlicePlan({4}, 8, {{}, {}}), "2 slices", "1 dim");
-  EXPECT_ERROR(InvalidArgument, SlicePlan({4}, 8, {{.step = 0}}), "step");
-  EXPECT_ERROR(InvalidArgument, SlicePlan({4}, 8, {Slice::at(4)}), "out of range");
-  EXPECT_ERROR(InvalidArgument, SlicePlan({4}, 8, {Slice::ellipsis(), Slice::ellipsis()}), "one");
-  for (const Shape& strides : {Shape{1, 3}, {8, 2}, {3, 1}, {0, 1}, {-4, 1}, {1}}) {
-    EXPECT_ERROR(InvalidArgument, SlicePlan({3, 4}, 8, {}, strides), "gaps between rows");
-  }
+TEST(Slicing, RefusesWhatDoesNotSuit) {
+  EXPECT_ERROR(InvalidArgument, sliced_shape({4}, {{}, {}}), "2 slices", "1 dim");
+  EXPECT_ERROR(InvalidArgument, sliced_shape({4}, {{.step = 0}}), "step");
+  EXPECT_ERROR(InvalidArgument, sliced_shape({4}, {Slice::at(4)}), "out of range");
+  EXPECT_ERROR(InvalidArgument, sliced_shape({4}, {Slice::gather({0, -5})}), "out of range");
+  EXPECT_ERROR(InvalidArgument, sliced_shape({4, 4}, {{}, Slice::gather({0})}), "first dimension");
+  EXPECT_ERROR(InvalidArgument, sliced_shape({4}, {Slice::ellipsis(), Slice::ellipsis()}), "one");
 }
 
 }  // namespace

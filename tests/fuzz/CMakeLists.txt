@@ -20,7 +20,8 @@ function(add_fuzzer name)
 endfunction()
 
 add_fuzzer(safetensors base/text.cpp base/wait.cpp memory/dtype.cpp formats/slicing.cpp
+  formats/messages.cpp formats/move.cpp
   formats/impostors.cpp formats/safetensors/header.cpp formats/safetensors/index.cpp
   formats/safetensors/json.cpp)
-add_fuzzer(npy base/text.cpp memory/dtype.cpp formats/slicing.cpp formats/impostors.cpp
+add_fuzzer(npy base/text.cpp memory/dtype.cpp formats/messages.cpp formats/impostors.cpp
   formats/npy/element.cpp formats/npy/header.cpp formats/npy/literal.cpp formats/npy/scalar_type.cpp)

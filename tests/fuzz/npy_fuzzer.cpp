@@ -3,13 +3,11 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <numeric>
 #include <string>
 #include <vector>
 
 #include "formats/npy/element.hpp"
 #include "formats/npy/header.hpp"
-#include "formats/slicing.hpp"
 #include "headrace/error.hpp"
 
 namespace headrace::npy {
@@ -24,13 +22,14 @@ void check_byte_order(const Info& info) {
   const Element native = Element::of(info.native_descr);
   require(stored.size == info.itemsize && native.size == info.itemsize && !native.foreign());
   if (stored.size > 4096) return;
-  std::vector<unsigned char> bytes(2 * stored.size);
-  std::iota(bytes.begin(), bytes.end(), 0);
-  const std::vector<unsigned char> before = bytes;
-  stored.make_native(reinterpret_cast<std::byte*>(bytes.data()), 2);
-  require((bytes != before) == stored.foreign());
-  stored.make_native(reinterpret_cast<std::byte*>(bytes.data()), 2);
-  require(bytes == before);
+  const std::vector<Transform::Swap> swaps = stored.swaps();
+  require(swaps.empty() != stored.foreign());
+  std::uint64_t end = 0;
+  for (const Transform::Swap& swap : swaps) {
+    require(swap.offset >= end && swap.count != 0);
+    end = swap.offset + swap.width * swap.count;
+  }
+  require(end <= stored.size);
 }
 
 void check_file(std::string_view start) {
@@ -42,7 +41,7 @@ void check_file(std::string_view start) {
     return require(std::ranges::all_of(message, [](char each) { return each >= ' '; }));
   }
   require(info.offset <= start.size());
-  require(formats::SlicePlan(info.shape, info.itemsize * 8).nbytes() == info.nbytes);
+  require(info.itemsize == 0 ? info.nbytes == 0 : info.nbytes % info.itemsize == 0);
   check_byte_order(info);
 
   const std::string header = make_header(info.descr, info.shape, info.fortran_order);

@@ -6,10 +6,10 @@
 #include <filesystem>
 #include <string>
 
+#include "formats/move.hpp"
 #include "formats/safetensors/header.hpp"
 #include "formats/safetensors/index.hpp"
 #include "formats/safetensors/json.hpp"
-#include "formats/slicing.hpp"
 
 namespace headrace::safetensors {
 namespace {
@@ -28,16 +28,17 @@ auto accepted(Parse parse) -> std::optional<decltype(parse())> {
 }
 
 void check_plan(const TensorInfo& tensor) {
-  require(formats::SlicePlan(tensor.shape, tensor.dtype.bits()).nbytes() == tensor.nbytes);
-  const auto plan = accepted([&] {
-    return formats::SlicePlan(tensor.shape, tensor.dtype.bits(),
-                              {{.step = -2}, Slice::ellipsis(), {.start = 2}});
-  });
-  if (!plan || plan->count() == 0) return;
-  for (const std::uint64_t number : {std::uint64_t{0}, plan->count() - 1}) {
-    const formats::RangeList list = plan->ranges(0, number, 1);
-    require(list.offsets[0] < tensor.nbytes && list.sizes[0] <= tensor.nbytes - list.offsets[0]);
-  }
+  const auto plan = [entry = formats::Entry{tensor}](const Slices& slices) {
+    const formats::Part part = entry.part(slices);
+    return formats::plan_move(entry, part, {Span(), part.shape, entry.dtype, {}});
+  };
+  require(plan({}).file_bytes() == tensor.nbytes);
+  auto move = accepted([&] { return plan({{.step = -2}, Slice::ellipsis(), {.start = 2}}); });
+  if (!move) return;
+  // The check of the side in memory serves for the file's as well.
+  move->placement.span_offset = move->placement.file_offset - tensor.offset;
+  move->placement.span_strides = move->placement.file_strides;
+  move->require_within(tensor.nbytes);
 }
 
 void check_file(std::string_view start, std::uint64_t size) {

@@ -24,7 +24,7 @@ LAYERS = {
     "storage": "remote_options open_options page_cache diagnosis",
     "engine": "report future file location batch copy stream_future registration remote"
     " revision file_reader buffer_reader buffer_writer placement",
-    "formats": "slice safetensors npy arrow_abi record_batch arrow_ipc",
+    "formats": "slice tensors safetensors npy arrow_abi record_batch arrow_ipc",
 }
 LAYER_OF_HEADER = {
     PUBLIC / f"{name}.hpp": layer for layer, names in LAYERS.items() for name in names.split()
@@ -93,7 +93,8 @@ def test_files_in_subfolders_are_checked_as_part_of_their_layer():
 
 
 def test_formats_use_the_engine_and_storage_only_through_their_interfaces():
-    doors = {ROOT / "src/engine/file_access.hpp", ROOT / "src/storage/backend.hpp"}
+    names = ("engine/file_access.hpp", "engine/arrays/strided_overlap.hpp", "storage/backend.hpp")
+    doors = {ROOT / "src" / name for name in names}
 
     def is_allowed(header):
         inner = not header.is_relative_to(PUBLIC) and layer_of(header) in ("engine", "storage")

@@ -109,7 +109,7 @@ def test_a_long_header_takes_version_2(npy):
         ("<u2", "C", (3, 400_001), np.s_[:, ::2]),
     ],
 )
-def test_conversions_span_several_blocks(npy, request, device, dtype, order, shape, slices):
+def test_conversions_span_many_slots(npy, request, device, dtype, order, shape, slices):
     if device != "cpu":
         request.getfixturevalue("gpu")
     array = np.arange(np.prod(shape)).astype(dtype).reshape(shape, order=order)
@@ -175,10 +175,10 @@ def test_saving_waits_for_the_producer(npy, gpu):
 @pytest.mark.parametrize(
     ("out", "message"),
     [
-        (np.zeros((7, 5), "f4"), r"shape \(5, 7\), but the destination has \(7, 5\)"),
-        (np.zeros((5, 7), "i4"), "holds float32, but the destination holds int32"),
+        (np.zeros((7, 5), "f4"), r"shape \(5, 7\), but its destination has \(7, 5\)"),
+        (np.zeros((5, 7), "i4"), "dtype float32, but its destination has int32"),
         (np.zeros((5, 7), ">f4"), "byte order"),
-        (np.zeros((5, 14), "f4")[:, ::2], "not contiguous"),
+        (np.lib.stride_tricks.as_strided(np.zeros(11, "f4"), (5, 7), (4, 4)), "overlap"),
         (np.frombuffer(bytes(140), "f4").reshape(5, 7), "read-only"),
     ],
 )
@@ -297,6 +297,7 @@ def test_numpys_files_of_small_floats_fill_an_out_of_that_type(tmp_path, name, o
     assert hr.npy.info(path).dtype == f"V{values.itemsize}"
     buffer = hr.npy.load(path, out=hr.empty(values.shape, name, device="cpu"))
     assert buffer.to_bytes() == values.tobytes()
+    assert hr.npy.load(path, dtype=name).to_bytes() == values.tobytes()
     array = hr.npy.load(path, slices=np.s_[1:, ::2], out=np.zeros((4, 4), values.dtype))
     assert array.tobytes() == values[1:, ::2].tobytes()
 
@@ -307,8 +308,8 @@ def test_numpys_files_of_small_floats_fill_an_out_of_that_type(tmp_path, name, o
         (">V2", "bfloat16", "'>V2', which is not in this machine's byte order"),
         ("<V2", "float16", "destination holds float16"),
         ("<V1", "bfloat16", "destination holds bfloat16"),
-        ("<f2", "bfloat16", "holds float16"),
-        ("<f1", "float8_e4m3fn", "holds float8_e5m2"),
+        ("<f2", "bfloat16", "has the dtype float16"),
+        ("<f1", "float8_e4m3fn", "has the dtype float8_e5m2"),
         ("<V2", None, "if it was saved from bfloat16, pass an `out`"),
     ],
 )

@@ -116,8 +116,7 @@ def test_a_state_dict_with_parameters_and_tied_weights(torch_device, target, kee
     assert fresh(tokens).equal(saved(tokens))
 
 
-@pytest.mark.parametrize("obstacle", ["load the tensor into new memory", "extra state"])
-def test_a_model_that_cannot_be_filled_in_place_stays_as_it_was(cpu_torch, target, obstacle):
+def test_a_model_that_cannot_be_filled_in_place_stays_as_it_was(cpu_torch, target):
     torch = cpu_torch
 
     class Counter(torch.nn.Module):
@@ -130,14 +129,13 @@ def test_a_model_that_cannot_be_filled_in_place_stays_as_it_was(cpu_torch, targe
             self.steps = int(state)
 
     def build():
-        last = Counter() if obstacle == "extra state" else torch.nn.Conv2d(3, 4, 3)
-        return torch.nn.Sequential(torch.nn.Linear(2, 2), last)
+        return torch.nn.Sequential(torch.nn.Linear(2, 2), Counter())
 
-    saved, fresh = build(), build().to(memory_format=torch.channels_last)
+    saved, fresh = build(), build()
     saved[1].steps = 7
     hr.safetensors.save(saved.state_dict(), target)
     before = fresh[0].weight.clone()
-    with pytest.raises(ValueError, match=obstacle):
+    with pytest.raises(ValueError, match="extra state"):
         hr.safetensors.load_into(target, fresh.state_dict())
     assert fresh[0].weight.equal(before)
 

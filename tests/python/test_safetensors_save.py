@@ -244,8 +244,6 @@ def test_an_open_file_is_cut_to_size_and_left_open(target):
 @pytest.mark.parametrize(
     ("arguments", "error", "words"),
     [
-        ({"tensors": {"t": np.ones((2, 3)).T}}, ValueError, "'t'.*not contiguous"),
-        ({"tensors": {"t": np.ones((4, 4))[:, :2]}}, ValueError, "'t'.*not contiguous"),
         ({"tensors": {"t": np.ones(2, ">f4")}}, ValueError, "'t'.*>f4"),
         ({"tensors": {"t": np.ones(2, "complex128")}}, ValueError, "'t'.*complex128"),
         ({"tensors": {"t": np.datetime64("2000")}}, ValueError, "'t'.*datetime64"),

@@ -1,39 +1,43 @@
 #pragma once
 
-#include <algorithm>
 #include <string_view>
 
-#include "base/failure.hpp"
+#include "formats/messages.hpp"
+#include "formats/move.hpp"
 #include "formats/npy/element.hpp"
-#include "formats/slicing.hpp"
 
 // What loading and saving share.
 namespace headrace::npy {
 
-/// Throws InvalidArgument unless the array fills its memory exactly.
-inline Element checked_element(const View& view) {
-  Element element = Element::of(view.dtype);
-  if (const std::uint64_t size = bytes_in(view.shape, element.size); size != view.span.size()) {
+/// The array as the code of all formats takes it. Throws InvalidArgument if it has no strides, and
+/// does not fill its memory exactly.
+inline tensors::View checked_view(const View& array, const Element& element) {
+  const std::uint64_t size = bytes_in(array.shape, element.size);
+  tensors::View view(array.span, array.shape, element.dtype.value_or(DType()), array.strides);
+  view.offset = array.offset;
+  view.strides_in_bytes = !array.strides.empty();
+  if (view.strides_in_bytes) return view;
+  if (size != array.span.size()) {
     base::fail("the shape {} of {} needs {} bytes, but the memory has {}",
-               formats::describe(view.shape), element.name(), size, view.span.size());
+               formats::describe(array.shape), element.name(), size, array.span.size());
   }
-  return element;
+  view.strides = formats::dense_strides(array.shape, array.fortran_order);
+  return view;
 }
 
-/// Whether the two orders of the axes lay the elements out differently.
-inline bool order_matters(const Shape& shape) {
-  return std::ranges::count(shape, 0) == 0 &&
-         std::ranges::count_if(shape, [](std::int64_t length) { return length > 1; }) > 1;
+/// An array at the start of a file, whose bytes move as they are.
+inline formats::Entry entry_of(const Shape& shape, const Element& element, bool fortran_order) {
+  formats::Entry entry = {{"", element.dtype.value_or(DType()), shape},
+                          formats::dense_strides(shape, fortran_order)};
+  if (!element.dtype) entry.opaque_size = element.size;
+  return entry;
 }
 
 /// Runs checks whose messages do not name the file, and adds its name.
 template <class Checks>
 auto naming(std::string_view action, const Location& location, Checks checks) {
-  try {
-    return checks();
-  } catch (const InvalidArgument& error) {
-    base::fail("cannot {} '{}': {}", action, location.name(), error.what());
-  }
+  return formats::explaining(
+      [&] { return base::format("cannot {} '{}'", action, location.name()); }, checks);
 }
 
 }  // namespace headrace::npy

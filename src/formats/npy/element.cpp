@@ -1,13 +1,12 @@
 #include "formats/npy/element.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <limits>
 #include <set>
 
 #include "base/failure.hpp"
+#include "formats/messages.hpp"
 #include "formats/npy/scalar_type.hpp"
-#include "formats/slicing.hpp"
 
 namespace headrace::npy {
 namespace {
@@ -109,26 +108,20 @@ Element parse_nested(const Literal& descr) {
   return element;
 }
 
-template <class Word, class Reverse>
-void reverse_each(std::byte* data, std::uint64_t size, Reverse reverse) {
-  for (std::byte* const end = data + size; data != end; data += sizeof(Word)) {
-    Word word;
-    std::memcpy(&word, data, sizeof(Word));
-    word = reverse(word);
-    std::memcpy(data, &word, sizeof(Word));
-  }
-}
+using Swaps = std::vector<Transform::Swap>;
 
-void reverse_words(std::byte* data, std::uint64_t size, std::size_t word) {
-  if (word == 2) {
-    reverse_each<std::uint16_t>(data, size, [](auto value) { return __builtin_bswap16(value); });
-  } else if (word == 4) {
-    reverse_each<std::uint32_t>(data, size, [](auto value) { return __builtin_bswap32(value); });
-  } else if (word == 8) {
-    reverse_each<std::uint64_t>(data, size, [](auto value) { return __builtin_bswap64(value); });
-  } else {
-    for (std::byte* const end = data + size; data != end; data += word) {
-      std::reverse(data, data + word);
+/// For `count` of the element, from `offset` on.
+void add_swaps(Swaps& swaps, const Element& element, std::uint64_t offset, std::uint64_t count) {
+  if (const std::uint64_t width = element.foreign_word; width != 0) {
+    const bool continues = !swaps.empty() && swaps.back().width == width &&
+                           swaps.back().offset + swaps.back().count * width == offset;
+    if (!continues) swaps.push_back({offset, width, 0});
+    swaps.back().count += count * element.size / width;
+    return;
+  }
+  for (; count != 0; --count, offset += element.size) {
+    for (const Element& field : element.foreign_fields) {
+      add_swaps(swaps, field, offset + field.offset, field.repeats);
     }
   }
 }
@@ -151,14 +144,10 @@ Element Element::of(const Type& type) {
   return {.size = dtype.bits() / 8, .dtype = dtype};
 }
 
-void Element::make_native(std::byte* data, std::uint64_t count) const {
-  if (foreign_word != 0) return reverse_words(data, count * size, foreign_word);
-  if (foreign_fields.empty()) return;
-  for (; count != 0; --count, data += size) {
-    for (const Element& field : foreign_fields) {
-      field.make_native(data + field.offset, field.repeats);
-    }
-  }
+std::vector<Transform::Swap> Element::swaps() const {
+  Swaps swaps;
+  add_swaps(swaps, *this, 0, 1);
+  return swaps;
 }
 
 Shape parse_shape(const Literal& shape) {

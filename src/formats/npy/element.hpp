@@ -8,6 +8,7 @@
 
 #include "formats/npy/literal.hpp"
 #include "headrace/npy.hpp"
+#include "headrace/placement.hpp"
 
 namespace headrace::npy {
 
@@ -23,8 +24,8 @@ struct Element {
 
   /// Whether any of it is not in this machine's byte order.
   bool foreign() const noexcept { return foreign_word != 0 || !foreign_fields.empty(); }
-  /// Puts `count` elements in host memory into this machine's byte order.
-  void make_native(std::byte* data, std::uint64_t count) const;
+  /// What puts it into that order. An array of structures within it makes some for each.
+  std::vector<Transform::Swap> swaps() const;
 
   /// For messages.
   std::string name() const { return dtype ? std::string(dtype->name()) : native_descr; }

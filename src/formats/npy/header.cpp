@@ -6,8 +6,8 @@
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
 #include "formats/impostors.hpp"
+#include "formats/messages.hpp"
 #include "formats/npy/element.hpp"
-#include "formats/slicing.hpp"
 
 namespace headrace::npy {
 namespace {

@@ -1,9 +1,6 @@
-#include <algorithm>
-
 #include "base/bytes.hpp"
 #include "formats/npy/checks.hpp"
-#include "formats/npy/conversion.hpp"
-#include "formats/transfers.hpp"
+#include "formats/tensors/catalog.hpp"
 
 namespace headrace::npy {
 namespace {
@@ -24,76 +21,56 @@ bool may_be_saved_from(const Element& stored, const Element& given) {
          stored.native_descr == base::format("'|V{}'", given.size);
 }
 
-void require_suitable(const View& out, const Shape& shape, const Element& element) {
-  const Element given = checked_element(out);
-  if (may_be_saved_from(element, given)) {
+/// `given` is the type that the array is to have in memory, if one was chosen.
+tensors::Entry stored_entry(const Info& stored, const std::optional<Element>& given) {
+  Element element = stored_element(stored);
+  if (given && may_be_saved_from(element, *given)) {
     if (element.descr != element.native_descr) {
       base::fail("it holds {}, which is not in this machine's byte order", element.descr);
     }
-  } else if (given.name() != element.name()) {
-    base::fail("it holds {}, but the destination holds {}", element.name(), given.name());
+    element.dtype = given->dtype;
+  } else if (given && (!element.dtype || !given->dtype) && given->name() != element.name()) {
+    base::fail("it holds {}, but the destination holds {}", element.name(), given->name());
   }
-  if (given.foreign()) base::fail("the destination is not in this machine's byte order");
-  if (out.shape != shape) {
-    base::fail("what is taken has the shape {}, but the destination has {}",
-               formats::describe(shape), formats::describe(out.shape));
-  }
-  if (out.span.read_only()) base::fail("the destination is read-only");
-}
-
-/// An array in Fortran order is a row-major one with its axes in reverse.
-formats::SlicePlan plan_in_file_order(const Info& stored, const Element& element,
-                                      const Slices& wanted) {
-  Shape shape = stored.shape;
-  Slices slices = formats::expand(wanted, shape.size());
-  if (stored.fortran_order) {
-    std::ranges::reverse(shape);
-    std::ranges::reverse(slices);
-  }
-  return {shape, element.size * 8, slices};
-}
-
-void read_array(const File& file, const Info& stored, const View& out, const Slices& slices,
-                const After& after) {
-  const Element element = naming("load", file, [&] {
-    Element found = stored_element(stored);
-    require_suitable(out, sliced_shape(stored.shape, slices), found);
-    return found;
-  });
-  if (out.span.size() == 0) return;
-
-  const formats::SlicePlan plan = plan_in_file_order(stored, element, slices);
-  const bool transposes = stored.fortran_order != out.fortran_order && order_matters(out.shape);
-  if (transposes || element.foreign()) {
-    return read_converted({file, stored.offset, plan, element, transposes}, out.span, after);
-  }
-  formats::Transfers transfers;
-  transfers.read(file, stored.offset, plan, out.span, after);
-  transfers.finish(after);
+  if (!given && !element.dtype) base::fail("a Buffer cannot hold {}: use load_into", stored.descr);
+  tensors::Entry entry = entry_of(stored.shape, element, stored.fortran_order);
+  entry.offset = stored.offset;
+  entry.nbytes = bytes_in(stored.shape, element.size);
+  // The list may be nearly as long as an element, whose size only the file's own can vouch for.
+  if (entry.nbytes != 0) entry.swaps = element.swaps();
+  return entry;
 }
 
 Buffer load_new(const File& file, const std::optional<Raw>& raw, const LoadOptions& options) {
-  const FileStamp stamp = file.stamp();
+  const tensors::StoredFile opened = {file.location(), file, file.stamp()};
   const Info stored = raw ? info(file, *raw) : info(file);
-  Shape shape = naming("load", file, [&] {
-    if (!stored.dtype) base::fail("a Buffer cannot hold {}: use load_into", stored.descr);
-    return sliced_shape(stored.shape, options.slices);
+  tensors::Entry entry = naming("load", file, [&] {
+    return stored_entry(stored,
+                        options.dtype ? std::optional(Element::of(*options.dtype)) : std::nullopt);
   });
-  Buffer buffer = Buffer::empty(
-      std::move(shape),
-      {.dtype = *stored.dtype, .device = options.device, .allocator = options.allocator});
-  read_array(file, stored, buffer, options.slices, After::ready());
-  file.require_unchanged(stamp);
-  return buffer;
+  const std::map<std::string, DType> dtype = {{"", options.dtype.value_or(entry.dtype)}};
+  const tensors::LoadOptions common = {.device = options.device,
+                                       .slices = {{"", options.slices}},
+                                       .allocator = options.allocator,
+                                       .progress = options.progress,
+                                       .dtype = dtype,
+                                       .after = options.after};
+  return tensors::load({opened, std::move(entry)}, common).front().buffer;
 }
 
 }  // namespace
 
 void load_into(const Location& location, const View& out, const LoadIntoOptions& options) {
   const File file = location.open();
-  const FileStamp stamp = file.stamp();
-  read_array(file, options.info ? *options.info : info(file), out, options.slices, options.after);
-  file.require_unchanged(stamp);
+  const tensors::StoredFile opened = {file.location(), file, file.stamp()};
+  const Info stored = options.info ? *options.info : info(file);
+  auto [entry, view] = naming("load", file, [&] {
+    const Element given = Element::of(out.dtype);
+    if (given.foreign()) base::fail("the destination is not in this machine's byte order");
+    return std::pair(stored_entry(stored, given), checked_view(out, given));
+  });
+  tensors::load_into({opened, std::move(entry)}, {{"", std::move(view), options.slices}},
+                     {.after = options.after, .progress = options.progress, .cast = options.cast});
 }
 
 Buffer load(const Location& location, const LoadOptions& options) {

@@ -9,7 +9,6 @@
 #include "base/bytes.hpp"
 #include "formats/impostors.hpp"
 #include "formats/safetensors/json.hpp"
-#include "formats/slicing.hpp"
 
 namespace headrace::safetensors {
 namespace {
@@ -159,23 +158,22 @@ void lay_out(std::vector<TensorInfo>& tensors, std::uint64_t start, std::uint64_
   if (end < present) base::fail("{} trailing bytes belong to no tensor", present - end);
 }
 
-std::string encode_entry(const Tensor& tensor, std::uint64_t offset) {
-  const Buffer& buffer = tensor.buffer;
+std::string encode_entry(const TensorInfo& tensor, std::uint64_t offset) {
   if (tensor.name == metadata_key) base::fail("the format reserves the name {}", metadata_key);
-  const auto* dtype = std::ranges::find(dtypes, buffer.dtype().name(), &Pair::second);
+  const auto* dtype = std::ranges::find(dtypes, tensor.dtype.name(), &Pair::second);
   if (dtype == dtypes.end()) {
     base::fail("tensor {} is of {}, a dtype that the format lacks", quote(tensor.name),
-               buffer.dtype().name());
+               tensor.dtype.name());
   }
-  if (buffer.shape().size() > max_rank) {
+  if (tensor.shape.size() > max_rank) {
     base::fail("tensor {} has more than {} dimensions", quote(tensor.name), max_rank);
   }
   std::string shape;
-  for (const std::int64_t extent : buffer.shape()) {
+  for (const std::int64_t extent : tensor.shape) {
     shape.append(shape.empty() ? "" : ",").append(std::to_string(extent));
   }
   return base::format(R"({}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
-                      to_json(tensor.name), dtype->first, shape, offset, offset + buffer.nbytes());
+                      to_json(tensor.name), dtype->first, shape, offset, offset + tensor.nbytes);
 }
 
 void check_length(std::uint64_t length) {
@@ -248,16 +246,16 @@ Header parse_header(std::string_view start, std::uint64_t file_size) {
   return header;
 }
 
-std::string encode_header(const std::vector<const Tensor*>& tensors, const Metadata& metadata) {
+std::string encode_header(const std::vector<const TensorInfo*>& tensors, const Metadata& metadata) {
   std::string members;
   for (const auto& [key, value] : metadata) {
     members += base::format("{}{}:{}", members.empty() ? "" : ",", to_json(key), to_json(value));
   }
   if (!metadata.empty()) members = base::format("{}:{{{}}}", to_json(metadata_key), members);
   std::uint64_t offset = 0;
-  for (const Tensor* tensor : tensors) {
+  for (const TensorInfo* tensor : tensors) {
     members.append(members.empty() ? "" : ",").append(encode_entry(*tensor, offset));
-    offset += tensor->buffer.nbytes();
+    offset += tensor->nbytes;
   }
 
   std::string header = std::string(length_bytes, '\0') + "{" + members + "}";

@@ -26,6 +26,6 @@ std::uint64_t data_offset(std::string_view start, std::uint64_t file_size);
 Header parse_header(std::string_view start, std::uint64_t file_size);
 
 /// All that comes before the data of these tensors, which follow each other with no gaps.
-std::string encode_header(const std::vector<const Tensor*>& tensors, const Metadata& metadata);
+std::string encode_header(const std::vector<const TensorInfo*>& tensors, const Metadata& metadata);
 
 }  // namespace headrace::safetensors

@@ -17,16 +17,6 @@ using Visit = std::function<void(JsonPath, const JsonValue&)>;
 // The largest header takes many seconds, and a usual one has far fewer values than this.
 constexpr std::size_t values_between_checks = std::size_t{1} << 17;
 
-std::string printable(std::string_view text) {
-  constexpr std::size_t longest = 200;
-  std::string shown;
-  for (const char letter : text.substr(0, longest)) {
-    const auto code = static_cast<unsigned char>(letter);
-    shown += code < ' ' || code == 0x7f ? base::format("\\x{:02x}", code) : std::string(1, letter);
-  }
-  return text.size() > longest ? shown + "..." : shown;
-}
-
 /// nlohmann's SAX interface.
 class Walker {
  public:
@@ -57,7 +47,8 @@ class Walker {
   bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
                    const Json::exception& error) {
     const std::string_view words = error.what();  // They begin with an identifier in brackets.
-    base::fail("{} is not valid JSON: {}", subject_, printable(words.substr(words.find(' ') + 1)));
+    base::fail("{} is not valid JSON: {}", subject_,
+               formats::printable(words.substr(words.find(' ') + 1)));
   }
 
  private:
@@ -144,18 +135,6 @@ std::string to_json(std::string_view text) {
   } catch (const Json::type_error&) {
     base::fail("{} is not UTF-8", quote(text));
   }
-}
-
-std::string quote(std::string_view name) { return base::format("'{}'", printable(name)); }
-
-std::string some_of(const std::vector<std::string>& names) {
-  constexpr std::size_t most = 8;
-  std::vector<std::string> shown;
-  for (const std::string& name : std::span(names).first(std::min(most, names.size()))) {
-    shown.push_back(quote(name));
-  }
-  const std::size_t more = names.size() - shown.size();
-  return base::listed(shown) + (more == 0 ? "" : base::format(" and {} more", more));
 }
 
 }  // namespace headrace::safetensors

@@ -9,8 +9,13 @@
 #include <vector>
 
 #include "base/failure.hpp"
+#include "formats/messages.hpp"
 
 namespace headrace::safetensors {
+
+using formats::explaining;
+using formats::quote;
+using formats::some_of;
 
 /// For a header, as the format says, and for an index.
 inline constexpr std::uint64_t max_json_bytes = 100'000'000;
@@ -42,21 +47,5 @@ std::string with_finite_numbers(std::string text);
 
 /// As a JSON string. Throws InvalidArgument unless `text` is UTF-8.
 std::string to_json(std::string_view text);
-
-/// In quotes, and fit for a message however long or strange it is.
-std::string quote(std::string_view name);
-
-/// The first few names, quoted, and how many more there are.
-std::string some_of(const std::vector<std::string>& names);
-
-/// Runs `call`, and puts `context()` and a colon before the message of its InvalidArgument.
-template <class Context, class Call>
-auto explaining(Context context, Call call) {
-  try {
-    return call();
-  } catch (const InvalidArgument& error) {
-    base::fail("{}: {}", context(), error.what());
-  }
-}
 
 }  // namespace headrace::safetensors

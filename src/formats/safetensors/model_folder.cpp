@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "headrace/remote.hpp"
+#include "headrace/safetensors.hpp"
 
 namespace headrace::safetensors {
 namespace {
@@ -28,14 +29,11 @@ std::optional<std::vector<std::string>> list_files(const Location& folder) {
 
 }  // namespace
 
-bool may_be_missing(const IoError& error) {
-  return error.code() == ENOENT || error.code() == EACCES || error.code() == EISDIR;
-}
-
 ModelFolder::ModelFolder(const Location& location) : location_(location) {
   if (auto names = list_files(location)) {
     listed_ = true;
     names_ = *std::move(names);
+    std::erase_if(names_, [](const std::string& name) { return name.starts_with('.'); });
   }
 }
 
@@ -74,6 +72,21 @@ std::shared_ptr<const OpenIndex> ModelFolder::index(const std::string& name) {
   std::shared_ptr<const OpenIndex>& known = indexes_[name];
   if (!known) known = std::make_shared<const OpenIndex>(file(name));
   return known;
+}
+
+std::set<std::string> ModelFolder::tensors_of(const std::vector<std::string>& checkpoint) {
+  std::set<std::string> tensors;
+  if (checkpoint.front().ends_with(".json")) {
+    for (const auto& [tensor, shard] : index(checkpoint.front())->weight_map()) {
+      tensors.insert(tensor);
+    }
+    return tensors;
+  }
+  std::vector<Location> files;
+  files.reserve(checkpoint.size());
+  for (const std::string& name : checkpoint) files.push_back(file(name));
+  for (TensorInfo& tensor : info(std::move(files)).tensors) tensors.insert(std::move(tensor.name));
+  return tensors;
 }
 
 void ModelFolder::throw_refusal() const {

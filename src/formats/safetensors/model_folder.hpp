@@ -4,17 +4,17 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "formats/safetensors/folder.hpp"
+#include "formats/tensors/stored_file.hpp"
 #include "headrace/error.hpp"
 
 namespace headrace::safetensors {
 
-/// Whether a server's answer may mean that there is no such file. A store that keeps its list of
-/// names to itself says "forbidden".
-bool may_be_missing(const IoError& error);
+using tensors::may_be_missing;
 
 /// One look at a folder: a listing of a local one or a bucket's, or else a request for each name.
 class ModelFolder {
@@ -34,6 +34,8 @@ class ModelFolder {
   Location file(const std::string& name) const;
   /// Reads each index once.
   std::shared_ptr<const OpenIndex> index(const std::string& name);
+  /// The names of the tensors that one index lists, or that some files hold.
+  std::set<std::string> tensors_of(const std::vector<std::string>& checkpoint);
   /// Throws the first "forbidden" that was taken for a no, if there was one.
   void throw_refusal() const;
 

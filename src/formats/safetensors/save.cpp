@@ -4,43 +4,43 @@
 #include "formats/safetensors/folder.hpp"
 #include "formats/safetensors/header.hpp"
 #include "formats/safetensors/json.hpp"
-#include "formats/safetensors/replacement.hpp"
-#include "formats/transfers.hpp"
+#include "formats/safetensors/save_target.hpp"
+#include "formats/tensors/writer.hpp"
 
 namespace headrace::safetensors {
 namespace {
 
-/// One file.
-struct Contents {
-  std::vector<const Tensor*> tensors;
-  std::uint64_t data_bytes = 0;
-  std::string header;
-
-  std::uint64_t size() const { return header.size() + data_bytes; }
-};
+using tensors::Contents;
+using tensors::Output;
 
 /// Fills files in the caller's order, so that a layer's tensors stay together.
-std::vector<Contents> divide(const std::vector<Tensor>& tensors, const SaveOptions& options) {
+std::vector<Contents> divide(const std::vector<NamedView>& tensors, const SaveOptions& options) {
   if (options.shard_bytes == 0U) base::fail("shard_bytes must be at least 1");
   std::vector<Contents> files(1);
   std::set<std::string_view> names;
-  for (const Tensor& tensor : tensors) {
+  std::uint64_t filled = 0;
+  for (const NamedView& tensor : tensors) {
+    const View& view = tensor.view;
     if (!names.insert(tensor.name).second) {
       base::fail("the name {} is a duplicate", quote(tensor.name));
     }
-    const std::uint64_t size = tensor.buffer.span().size();
-    if (options.shard_bytes && !files.back().tensors.empty() &&
-        files.back().data_bytes + size > *options.shard_bytes) {
+    Output array =
+        explaining([&] { return "tensor " + quote(tensor.name); },
+                   [&] { return Output({{tensor.name, view.dtype, view.shape}}, view); });
+    filled += array.entry.nbytes;
+    if (options.shard_bytes && !files.back().arrays.empty() && filled > *options.shard_bytes) {
       files.emplace_back();
+      filled = array.entry.nbytes;
     }
-    files.back().tensors.push_back(&tensor);
-    files.back().data_bytes += size;
+    files.back().arrays.push_back(std::move(array));
   }
   for (Contents& file : files) {
     // The format allows no padding, so only this order aligns every tensor for those who map it.
-    std::ranges::stable_sort(file.tensors, std::greater(),
-                             [](const Tensor* tensor) { return tensor->buffer.dtype().bits(); });
-    file.header = encode_header(file.tensors, options.metadata);
+    std::ranges::stable_sort(file.arrays, std::greater(),
+                             [](const Output& array) { return array.entry.dtype.bits(); });
+    std::vector<const TensorInfo*> entries;
+    for (const Output& array : file.arrays) entries.push_back(&array.entry);
+    file.header = encode_header(entries, options.metadata);
   }
   return files;
 }
@@ -56,55 +56,37 @@ bool is_model(const Location& location, const SaveOptions& options) {
   if (name.ends_with(".json") && !name.ends_with(index_suffix)) {
     base::fail("the name of an index must end in {}", index_suffix);
   }
-  return options.shard_bytes || name.ends_with(index_suffix);
+  return options.shard_bytes || name.ends_with(index_suffix) || is_folder_in_store(location);
 }
-
-class Writer {
- public:
-  Writer(const std::vector<Contents>& files, const SaveOptions& options)
-      : after_(options.after), transfers_(total_size(files), options.progress) {}
-
-  void write(const Contents& contents, const File& file) {
-    transfers_.write(file, 0, Span(contents.header));
-    std::uint64_t offset = contents.header.size();
-    for (const Tensor* tensor : contents.tensors) {
-      transfers_.write(file, offset, tensor->buffer);
-      offset += tensor->buffer.nbytes();
-    }
-    transfers_.finish(after_);
-  }
-
- private:
-  static std::uint64_t total_size(const std::vector<Contents>& files) {
-    std::uint64_t total = 0;
-    for (const Contents& file : files) total += file.size();
-    return total;
-  }
-
-  const After& after_;
-  formats::Transfers transfers_;
-};
 
 }  // namespace
 
 void save(const std::vector<Tensor>& tensors, const Location& location,
           const SaveOptions& options) {
+  std::vector<NamedView> views;
+  views.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) views.push_back({tensor.name, tensor.buffer});
+  save_from(views, location, options);
+}
+
+void save_from(const std::vector<NamedView>& tensors, const Location& location,
+               const SaveOptions& options) {
   const auto context = [&] { return base::format("cannot save '{}'", location.name()); };
   const std::vector<Contents> files = explaining(context, [&] { return divide(tensors, options); });
-  Writer writer(files, options);
+  tensors::Writer writer(files, options.after, options.progress);
   if (!explaining(context, [&] { return is_model(location, options); })) {
-    const File file = location.open(Mode::write, /*atomic=*/true);
-    writer.write(files.front(), file);
-    return formats::end_save(location, file, files.front().size());
+    return writer.save(files.front(), location);
   }
 
   NewCheckpoint checkpoint = {
       .shards = files.size(),
-      .may_be_single = !options.shard_bytes && is_folder(location),
+      .may_be_single = !options.shard_bytes,
       .write = [&](std::size_t shard, const File& file) { writer.write(files[shard], file); }};
   for (std::size_t i = 0; i < files.size(); ++i) {
-    for (const Tensor* tensor : files[i].tensors) checkpoint.shard_of_tensor[tensor->name] = i;
-    checkpoint.data_bytes += files[i].data_bytes;
+    for (const Output& array : files[i].arrays) {
+      checkpoint.shard_of_tensor[array.entry.name] = i;
+      checkpoint.data_bytes += array.entry.nbytes;
+    }
   }
   replace_checkpoint(location, std::move(checkpoint));
 }

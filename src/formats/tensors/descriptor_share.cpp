@@ -1,10 +1,10 @@
-#include "formats/safetensors/descriptor_share.hpp"
+#include "formats/tensors/descriptor_share.hpp"
 
 #include <sys/resource.h>
 
 #include <atomic>
 
-namespace headrace::safetensors {
+namespace headrace::tensors {
 namespace {
 
 // A forked child inherits the descriptors, and so rightly the count.
@@ -32,4 +32,4 @@ DescriptorShare::DescriptorShare(std::size_t files) {
 
 DescriptorShare::~DescriptorShare() { files_kept_open -= files_; }
 
-}  // namespace headrace::safetensors
+}  // namespace headrace::tensors

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-namespace headrace::safetensors {
+namespace headrace::tensors {
 
 /// The right to keep some files open, out of one budget for all the loads of a process.
 class DescriptorShare {
@@ -19,4 +19,4 @@ class DescriptorShare {
   std::size_t files_ = 0;
 };
 
-}  // namespace headrace::safetensors
+}  // namespace headrace::tensors

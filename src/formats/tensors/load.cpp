@@ -1,24 +1,14 @@
 #include <algorithm>
 #include <deque>
 #include <new>
-#include <set>
 
 #include "base/bytes.hpp"
-#include "formats/safetensors/blocks.hpp"
-#include "formats/safetensors/checkpoint.hpp"
-#include "formats/safetensors/json.hpp"
+#include "formats/tensors/blocks.hpp"
+#include "formats/tensors/catalog.hpp"
+#include "formats/tensors/selection.hpp"
 #include "formats/transfers.hpp"
 
-namespace headrace::safetensors {
-
-/// The tensors that a call loads, as sliced, and the plan for each.
-struct Selection {
-  std::vector<TensorInfo> parts;
-  std::vector<formats::SlicePlan> plans;
-  std::uint64_t nbytes = 0;
-  std::uint64_t largest = 0;
-};
-
+namespace headrace::tensors {
 namespace {
 
 // Batches that run side by side take turns at the workers, which costs speed. So a load has as few
@@ -29,51 +19,23 @@ constexpr std::uint64_t most_first_group = GiB;
 // An iterator keeps about this many batches going, so that none of its waits leaves the link idle.
 constexpr std::uint64_t groups_ahead = 4;
 
-Selection select(const Checkpoint& checkpoint, const LoadOptions& options) {
-  checkpoint.require_as_listed(options.names);
-  std::set<std::string_view> names;
-  std::vector<std::string> unknown;
-  if (options.names) names.insert(options.names->begin(), options.names->end());
-  for (const std::string_view name : names) {
-    if (checkpoint.find(name) == nullptr) unknown.emplace_back(name);
-  }
-  std::set<std::string_view> unheard_of;
-  for (const auto& [name, slices] : options.slices) {
-    if (!names.contains(name)) unheard_of.insert(name);
-  }
-  for (const std::string& name : checkpoint.names()) unheard_of.erase(name);
-  unknown.insert(unknown.end(), unheard_of.begin(), unheard_of.end());
-  if (!unknown.empty()) checkpoint.refuse("it has no tensor named " + some_of(unknown));
-
-  Selection selection;
-  for (const TensorInfo& tensor : checkpoint.info().tensors) {
-    if (options.names && !names.contains(tensor.name)) continue;
-    const auto sliced = options.slices.find(tensor.name);
-    const formats::SlicePlan& plan = selection.plans.emplace_back(
-        checkpoint.plan(tensor, sliced == options.slices.end() ? Slices() : sliced->second));
-    TensorInfo& part = selection.parts.emplace_back(tensor);
-    part.shape = plan.shape();
-    part.nbytes = plan.nbytes();
-    selection.nbytes += part.nbytes;
-    selection.largest = std::max(selection.largest, part.nbytes);
-  }
-  return selection;
-}
-
 }  // namespace
 
 /// Allocates and reads a selection's tensors group by group, and gives them up in order.
 class detail::Loading {
  public:
   /// With no `read_ahead_bytes`, all the tensors are going to be held at once.
-  Loading(const Locations& locations, LoadOptions options,
-          std::optional<std::uint64_t> read_ahead_bytes)
+  Loading(Catalog catalog, LoadOptions options, std::optional<std::uint64_t> read_ahead_bytes)
       : options_(std::move(options)),
         read_ahead_(read_ahead_bytes.value_or(0)),
-        checkpoint_(locations, options_.variant, options_.names),
-        selection_(select(checkpoint_, options_)),
+        catalog_(std::move(catalog)),
+        selection_(select(catalog_, options_)),
         blocks_(options_, std::span(selection_.parts).first(read_ahead_bytes ? 0 : count())),
-        transfers_(selection_.nbytes, options_.progress) {}
+        transfers_(selection_.file_bytes, options_.progress) {
+    // Here and not in each batch, which would also wait for what the caller queues meanwhile.
+    for (const Event& event : options_.after.events()) event.synchronize();
+    for (const Stream& stream : options_.after.streams()) stream.synchronize();
+  }
 
   static Iterator iterator_over(std::unique_ptr<Loading> loading) noexcept {
     return Iterator(std::move(loading));
@@ -88,7 +50,7 @@ class detail::Loading {
       start(allocate(next_group(started_, limit + selection_.largest)));
     }
     transfers_.finish({});
-    checkpoint_.require_unchanged();
+    catalog_.require_unchanged();
     std::vector<Tensor> tensors;
     while (!pending_.empty()) tensors.push_back(pop());
     return tensors;
@@ -103,11 +65,11 @@ class detail::Loading {
     ahead_ -= part.nbytes;
     read_ahead();
     transfers_.wait(pending_.front().batches);
-    checkpoint_.shard_of(part).require_unchanged();
+    catalog_.file_of(part).require_unchanged();
     if (&part == &selection_.parts.back()) {
       // Those that are not open have been read, and may since have gone.
-      for (const Shard& shard : checkpoint_.shards()) {
-        if (shard.is_open()) shard.require_unchanged();
+      for (const StoredFile& file : catalog_.files()) {
+        if (file.is_open()) file.require_unchanged();
       }
     }
     return pop();
@@ -206,7 +168,7 @@ class detail::Loading {
     for (Buffer& buffer : group.buffers) pending_.push_back({std::move(buffer)});
     for (std::size_t i = first; i < pending_.size(); ++i, ++started_) {
       const TensorInfo& part = selection_.parts[started_];
-      transfers_.read(checkpoint_.shard_of(part).location, part.offset, selection_.plans[started_],
+      transfers_.read(catalog_.file_of(part).location, selection_.moves[started_],
                       pending_[i].buffer, group.after);
     }
     const std::size_t batches = transfers_.submit(group.after);
@@ -223,7 +185,7 @@ class detail::Loading {
 
   const LoadOptions options_;
   std::uint64_t read_ahead_;
-  const Checkpoint checkpoint_;
+  const Catalog catalog_;
   const Selection selection_;
   const Blocks blocks_;
   std::deque<Pending> pending_;
@@ -244,13 +206,13 @@ std::optional<Tensor> Iterator::next() {
   return tensor;
 }
 
-Iterator iterate(const Locations& locations, LoadOptions options, std::uint64_t read_ahead_bytes) {
+Iterator iterate(Catalog catalog, LoadOptions options, std::uint64_t read_ahead_bytes) {
   return detail::Loading::iterator_over(
-      std::make_unique<detail::Loading>(locations, std::move(options), read_ahead_bytes));
+      std::make_unique<detail::Loading>(std::move(catalog), std::move(options), read_ahead_bytes));
 }
 
-std::vector<Tensor> load(const Locations& locations, const LoadOptions& options) {
-  return detail::Loading(locations, options, std::nullopt).take_all();
+std::vector<Tensor> load(Catalog catalog, const LoadOptions& options) {
+  return detail::Loading(std::move(catalog), options, std::nullopt).take_all();
 }
 
-}  // namespace headrace::safetensors
+}  // namespace headrace::tensors

@@ -3,9 +3,9 @@
 #include <span>
 #include <vector>
 
-#include "headrace/safetensors.hpp"
+#include "headrace/tensors.hpp"
 
-namespace headrace::safetensors {
+namespace headrace::tensors {
 
 /// Allocates a load's tensors, each by itself unless that would waste too much.
 ///
@@ -25,4 +25,4 @@ class Blocks {
   double tolerance_ = 1;
 };
 
-}  // namespace headrace::safetensors
+}  // namespace headrace::tensors

@@ -1,8 +1,8 @@
-#include "formats/safetensors/blocks.hpp"
+#include "formats/tensors/blocks.hpp"
 
 #include "base/bytes.hpp"
 
-namespace headrace::safetensors {
+namespace headrace::tensors {
 namespace {
 
 constexpr std::uint64_t driver_unit = 2 * MiB;
@@ -60,4 +60,4 @@ std::vector<Buffer> Blocks::allocate(std::span<const TensorInfo> tensors) const 
   return buffers;
 }
 
-}  // namespace headrace::safetensors
+}  // namespace headrace::tensors
