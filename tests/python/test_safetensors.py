@@ -186,7 +186,7 @@ def test_a_share_of_the_rows_reads_only_that(tmp_path):
         ({"slices": {"wieght": slice(1)}}, ValueError, "no tensor named 'wieght'"),
         ({"slices": {"flag": np.s_[:, :]}}, ValueError, "'flag'.*too many"),
         ({"slices": {"flag": 3}}, ValueError, "'flag'.*out of range"),
-        ({"slices": {"flag": [0, 1]}}, TypeError, "not list"),
+        ({"slices": {"flag": "01"}}, TypeError, "not str"),
         ({"slices": [slice(1)]}, TypeError, "mapping"),
         ({"framework": "pt"}, ValueError, "'torch'"),
         ({"framework": "cupy"}, ValueError, "device='cuda'"),
