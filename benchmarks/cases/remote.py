@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
+from urllib.request import urlopen
 
 import numpy as np
 
@@ -135,6 +137,20 @@ def measure(bench: Bench, job: Job) -> Row:
     return Row(job.title, series, [], [*sweep, *polling.values()])
 
 
+def first_read(bench: Bench, path: Path, size: int) -> Row:
+    """Every run meets a new server: nothing is known of it, and no connection is open."""
+
+    def trial(contender: Contender) -> Sample:
+        with slow_server(path) as url:
+            with urlopen(f"{url}/0/1") as started:
+                started.read()
+            return one_object(url, size).trial(bench.gpu)(contender)
+
+    entries = [Entry(each, trial) for each in bench.headraces]
+    series = interleave(bench, size, entries, bench.options.runs)
+    return Row(f"the first {size_text(size)} from a new HTTP server to GPU", series)
+
+
 def judged(row: Row, untuned: Future[Sample] | None) -> Row:
     ours, over_tuned, over_defaults = row.series[0], None, None
     if untuned:
@@ -165,6 +181,7 @@ def run(bench: Bench) -> Iterator[Row]:
         ]
         rows = [measure(bench, job) for job in jobs]
         yield from map(judged, rows, untuned)
+    yield first_read(bench, path, size)
 
 
 CASE = Case("a 1 GiB object and 2,000 ranges over slow HTTP", run, order=90, time_limit=180)

@@ -16,12 +16,13 @@ SERVERS = (
     ("a link of 1 MB/s", Limits(link_speed=1e6), 8 * MiB, (2, 8)),
     ("a link of 5 MB/s", Limits(link_speed=5e6), 32 * MiB, (4, 32)),
     ("a link of 100 MB/s", Limits(link_speed=100e6), 256 * MiB, (4, 16, 64)),
-    ("a server that closes all but 8 connections", Limits(connections=8), 512 * MiB, (8,)),
-    (
-        "a server that queues all but 8 connections",
-        Limits(connections=8, the_rest="queued"),
-        512 * MiB,
-        (8,),
+    *(
+        (f"a server that {does} all but 8 connections", limits, size, (8,))
+        for does, limits in (
+            ("closes", Limits(connections=8)),
+            ("queues", Limits(connections=8, the_rest="queued")),
+        )
+        for size in (128 * MiB, 512 * MiB)
     ),
 )
 

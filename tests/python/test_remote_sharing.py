@@ -8,7 +8,7 @@ import pytest
 
 import headrace as hr
 from remote_samples import LARGE, read_all, same
-from samples import KiB, eventually
+from samples import KiB, MiB, eventually
 from servers.crowded import CrowdedServer
 
 pytestmark = pytest.mark.timeout(60)
@@ -22,8 +22,8 @@ REQUESTS = -(-SIZE // MANY["task_bytes"])
 def serve(loopback_only):
     started = []
 
-    def start(**options):
-        started.append(CrowdedServer(LARGE, **options))
+    def start(data=LARGE, **options):
+        started.append(CrowdedServer(data, **options))
         return started[-1]
 
     yield start
@@ -53,6 +53,17 @@ def test_a_server_that_queues_further_connections_gets_each_request_once(serve, 
     with hr.config.set(**MANY):
         assert same(read_all(server.url, size=SIZE, attempts=1, stall_timeout=8), LARGE)
     assert len(server.requests) == REQUESTS
+
+
+@pytest.mark.parametrize("the_rest", ["closed", "queued"])
+@pytest.mark.parametrize(("size", "rounds"), [(128 * MiB, 3), (256 * MiB, 6)])
+def test_a_first_read_costs_a_server_with_few_connections_few_rounds(serve, the_rest, size, rounds):
+    data = LARGE * (size // SIZE) + LARGE[: size % SIZE]
+    server, out = serve(data, slots=8, the_rest=the_rest, delay=0.03), bytearray(size)
+    with hr.open(server.url, size=size) as file:
+        assert file.read(out) == size
+    assert same(out, data)
+    assert len(server.requests) == 8 * rounds
 
 
 @pytest.mark.parametrize("status", [429, 503])
@@ -120,6 +131,43 @@ def test_a_small_read_gets_one_of_a_servers_few_connections(serve, the_rest):
             server.release()
         assert download.result() == SIZE
     assert same(out, LARGE)
+
+
+@pytest.mark.parametrize("large", ["GET", "PUT"])
+def test_a_small_read_passes_a_servers_queue_on_the_next_free_connection(serve, large):
+    server, turns, size = serve(slots=4, the_rest="queued"), threading.Semaphore(0), 96 * MiB
+
+    def hold(request):
+        if request.command == "POST":
+            root = "Complete" if "uploadId" in request.path else "Initiate"
+            body = "<{0}><UploadId>1</UploadId></{0}>".format(f"{root}MultipartUploadResult")
+            return request.reply(200, len(body)) and request.wfile.write(body.encode())
+        if "large" in request.path and request.command != "DELETE":
+            turns.acquire()
+        return request.command != "GET" and request.reply(200, ETag='"part"')
+
+    server.hook = hold
+    options = {"endpoint": server.url, "region": "us-east-1", "anonymous": True}
+    read_small(server.url)  # Shows how soon the server answers.
+    if large == "GET":
+        file = hr.open("s3://bucket/large", size=SIZE, **options)
+        future = file.read_async(bytearray(SIZE))
+    else:
+        file = hr.open("s3://bucket/large", "w", **options)
+        future = file.write_async(bytes(size))
+    with file, hr.open(server.url, size=SIZE) as small:
+        try:
+            assert eventually(lambda: server.most_open == 4)
+            time.sleep(0.2)  # For the others to line up.
+            out = bytearray(1000)
+            reading = small.read_async(out)
+            time.sleep(0.2)
+            turns.release()
+            assert reading.result(10) == len(out)
+        finally:
+            turns.release(100)
+        future.result()
+    assert out == LARGE[:1000]
 
 
 def test_two_downloads_take_turns(serve):
@@ -229,3 +277,36 @@ def test_an_object_whose_requests_are_dropped_holds_up_no_other(server):
     dropped.cancel()
     server.release()
     assert slow.result() == KiB
+
+
+def test_a_request_that_is_always_dropped_fails_beside_one_that_never_ends(server):
+    server.fault("stall", target="slow")
+    server.fault("hang_up", target="dropped", times=None)
+    slow = hr.Batch().read(server.put("slow", bytes(KiB)), bytearray(KiB), size=KiB).submit()
+    assert eventually(server.requests)
+    url = server.put("dropped", b"x")
+    dropped = hr.Batch().read(url, bytearray(1), size=1, stall_timeout=0.3, attempts=2).submit()
+    with pytest.raises(OSError, match="broke"):
+        dropped.result(10)
+    assert not slow.done()
+    server.release()
+    assert slow.result() == KiB
+
+
+def test_a_request_that_was_turned_away_does_not_wait_for_a_whole_download(serve):
+    server, out = serve(slots=1, delay=0.05), bytearray(SIZE)
+    with hr.config.set(**MANY), hr.open(server.url, size=SIZE) as file:
+        download = file.read_async(out)
+        assert eventually(lambda: len(server.requests) > 2)
+        dropped = itertools.count()
+
+        def drop_twice(request):
+            request.close_connection = request.path == "/small" and next(dropped) < 2
+            return request.close_connection
+
+        server.hook = drop_twice
+        read_small(f"{server.url}/small")
+        assert not download.done()
+        server.delay = 0
+        assert download.result() == SIZE
+    assert same(out, LARGE)

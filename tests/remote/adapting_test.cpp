@@ -43,7 +43,7 @@ TEST(Adapting, PromptAnswersWidenItAtOnceButNotRightAfterAFall) {
     return window.size();
   };
   EXPECT_EQ(round_trip(5s), 32U);
-  EXPECT_EQ(round_trip(40ms), 128U);
+  EXPECT_EQ(round_trip(400ms), 128U);
   EXPECT_EQ(round_trip(40ms), 512U);
   window.fall(now, 8);
   EXPECT_EQ(round_trip(40ms), 8U);
@@ -52,6 +52,19 @@ TEST(Adapting, PromptAnswersWidenItAtOnceButNotRightAfterAFall) {
   for (int i = 0; i < 5; ++i) round_trip(40ms);
   EXPECT_EQ(window.size(), 512U);
   EXPECT_FALSE(window.wary());
+}
+
+TEST(Adapting, VeryFastAnswersWidenItFurtherOnceManyConnectionsAreServed) {
+  const auto size_with = [](std::size_t served) {
+    storage::remote::Window window;
+    window.note_latency(30ms);
+    for (std::size_t i = 0; i < served; ++i) {
+      window.note_progress(base::Clock::now(), kMiB, 40ms, {32, served, 512});
+    }
+    return window.size();
+  };
+  EXPECT_EQ(size_with(8), 32U);
+  EXPECT_EQ(size_with(32), 256U);
 }
 
 TEST(Adapting, ThrottlingIsBorneForAMinuteUnlessAttemptsAreGiven) {

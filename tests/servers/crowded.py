@@ -16,7 +16,7 @@ class CrowdedServer:
     """Serves `data` at every path. Beyond `slots` connections, the rest are "closed" or "queued".
 
     `hook` sees each request first, and returns True if it has answered. A body under `/held` stops
-    half way until `release`.
+    half way until `release`. Only `hook` answers the methods that write.
     """
 
     def __init__(self, data, slots=10_000, the_rest="closed", delay=0.0):
@@ -81,6 +81,12 @@ class _Request(BaseHTTPRequestHandler):
             self.send_header(name.replace("_", "-"), str(value))
         self.end_headers()
         return True
+
+    def _take_body(self):
+        self.rfile.read(int(self.headers["Content-Length"] or 0))
+        self.server.hook(self)
+
+    do_PUT = do_POST = do_DELETE = _take_body
 
     def do_GET(self):
         server = self.server

@@ -79,8 +79,9 @@ void download(const Job& job, std::span<const Run> runs, bool counts, Then then)
   state->landings.resize(job.contexts().size() + 1);
   for (const Run& run : runs) {
     storage::Remote& from = *job.file_of(run).remote();
-    const auto width = static_cast<unsigned>(
-        std::min<std::size_t>(connections, storage::remote::width_for(from.location())));
+    const std::size_t wanted =
+        storage::remote::width_for(from.location()).value_or(width_for_unknown_server(total));
+    const auto width = static_cast<unsigned>(std::min<std::size_t>(connections, wanted));
     const auto limits = FetchLimits::suiting(total, width, job.resources().task_bytes);
     std::shared_ptr<Landing>& landing = state->landings[run.place];
     if (run.place != 0 && !landing) landing = Landing::open(job, run.place);

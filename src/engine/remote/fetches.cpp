@@ -14,7 +14,20 @@ constexpr std::uint64_t largest_request = 8 * MiB;
 // each request's part of that is about this.
 constexpr std::uint64_t widest_gap = 256 * KiB;
 
+// A server that limits its connections usually allows this many, or a multiple. It serves the
+// requests in rounds of as many, and each round costs a round trip.
+constexpr std::uint64_t usual_limit = 8;
+// Fewer would leave a server without a limit with too few connections.
+constexpr std::uint64_t fewest_rounds = 3;
+// At 30 ms and 100 MB/s, rounds of these take a tenth longer than those of the largest requests.
+constexpr std::uint64_t cautious_request = 6 * MiB;
+
 }  // namespace
+
+std::size_t width_for_unknown_server(std::uint64_t total) {
+  constexpr std::uint64_t round_bytes = usual_limit * cautious_request;
+  return usual_limit * std::max(fewest_rounds, (total + round_bytes - 1) / round_bytes);
+}
 
 FetchLimits FetchLimits::suiting(std::uint64_t total, unsigned connections,
                                  std::uint64_t task_bytes) {

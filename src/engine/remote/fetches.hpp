@@ -26,6 +26,10 @@ struct FetchLimits {
   static FetchLimits none();
 };
 
+/// Into how many requests that many bytes are cut for a server that may take hundreds of
+/// connections, or only a few. A request that lies in a server's queue cannot be cut anew.
+std::size_t width_for_unknown_server(std::uint64_t total);
+
 inline Piece rest_of(const Piece& piece, std::uint64_t taken) {
   return {piece.offset + taken, piece.size - taken, piece.address + taken, piece.entry};
 }

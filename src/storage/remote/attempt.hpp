@@ -24,6 +24,7 @@ class Attempt {
   bool alive(base::Clock::time_point now);
   void note_end(CURLcode result);
   bool has_sent() const;
+  bool is_get() const noexcept { return message_.method == "GET"; }
   /// How long the call has had no room.
   base::Clock::duration paused_for(base::Clock::time_point now) const {
     return paused_ ? now - paused_at_ : base::Clock::duration();

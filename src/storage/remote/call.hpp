@@ -72,14 +72,15 @@ class Call {
   /// to be no other request.
   virtual std::optional<Wait> end(const Response& response, std::exception_ptr failure,
                                   bool crowded_out) noexcept = 0;
-  /// In place of `end`, if its connection was taken for others while it had paused, or was
-  /// receiving a range. It begins again.
+  /// In place of `end`, if its connection was taken while it had paused, was receiving a range, or
+  /// had no answer to a GET yet. It begins again.
   virtual void give_way() noexcept = 0;
   /// After the last `end`, when the transport has let go of all memory.
   virtual void report() noexcept = 0;
 
-  /// The dispatcher's own note that a request of it has been dropped or throttled.
-  bool was_turned_away = false;
+  // The dispatcher's own notes.
+  std::optional<base::Clock::time_point> first_turned_away;  ///< Dropped or throttled.
+  bool has_reservation = false;  ///< Whether an idle connection is kept for it.
 };
 
 }  // namespace headrace::storage::remote

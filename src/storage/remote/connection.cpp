@@ -5,27 +5,8 @@
 
 #include <new>
 
-#include "storage/remote/library.hpp"
-
 namespace headrace::storage::remote {
 namespace {
-
-struct ShareCalls {
-  decltype(&curl_share_init) init = nullptr;
-  decltype(&curl_share_setopt) setopt = nullptr;
-  decltype(&curl_share_cleanup) cleanup = nullptr;
-};
-
-ShareCalls load_share_calls() {
-  const Library library("URLs need libcurl", {"libcurl.so.4", "libcurl-gnutls.so.4"});
-  ShareCalls calls;
-  library.find(calls.init, "curl_share_init");
-  library.find(calls.setopt, "curl_share_setopt");
-  library.find(calls.cleanup, "curl_share_cleanup");
-  return calls;
-}
-
-const ShareCalls& share() { return loaded(load_share_calls); }
 
 // A forked child may hold the descriptor too, and the server would then keep our place for it.
 int close_socket(void* /*data*/, curl_socket_t socket) {
@@ -35,16 +16,14 @@ int close_socket(void* /*data*/, curl_socket_t socket) {
 
 }  // namespace
 
-void Connection::load() { share(); }
-
 // A cache of its own, which needs no locks, as one thread has it at a time.
-Connection::Connection() : cache_(share().init()) {
-  if (share().setopt(cache_, CURLSHOPT_SHARE, CURL_LOCK_DATA_CONNECT) == CURLSHE_OK) return;
-  share().cleanup(cache_);
+Connection::Connection() : cache_(curl().share_init()) {
+  if (curl().share_setopt(cache_, CURLSHOPT_SHARE, CURL_LOCK_DATA_CONNECT) == CURLSHE_OK) return;
+  curl().share_cleanup(cache_);
   throw std::bad_alloc();
 }
 
-Connection::~Connection() { share().cleanup(cache_); }
+Connection::~Connection() { curl().share_cleanup(cache_); }
 
 void Connection::carry(CURLM* multi, CURL* easy) {
   open_ = false;

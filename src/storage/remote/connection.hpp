@@ -10,9 +10,6 @@ namespace headrace::storage::remote {
 /// libcurl it would belong to one thread's multi handle, where no other could use or close it.
 class Connection {
  public:
-  /// Finds what it needs of libcurl, which the transport's threads must not be the first to do.
-  static void load();
-
   Connection();
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;

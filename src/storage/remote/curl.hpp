@@ -20,7 +20,10 @@ namespace headrace::storage::remote {
   X(multi_add_handle)          \
   X(multi_remove_handle)       \
   X(multi_socket_action)       \
-  X(multi_info_read)
+  X(multi_info_read)           \
+  X(share_init)                \
+  X(share_setopt)              \
+  X(share_cleanup)
 
 struct Curl {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)

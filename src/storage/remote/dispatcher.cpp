@@ -73,6 +73,7 @@ Dispatcher::Orders Dispatcher::orders() {
     ++flying_;
     reorder(*origin);
   }
+  make_room(now);
   while (!idle_.empty() && (flying_ + idle_.size() > limits_.ceiling + limits_.reserve ||
                             now >= idle_.front().since + longest_idle)) {
     close_oldest_idle();
@@ -86,23 +87,38 @@ Dispatcher::Orders Dispatcher::orders() {
 Origin* Dispatcher::next(Time now) {
   for (const auto& [place, origin] : turns_) {
     if (origin->is_resting(now)) continue;
-    if (may_start(*origin)) return origin;
+    if (may_start(*origin, now)) return origin;
     // The reserve is for those who have least, and they come first.
     if (flying_ >= limits_.ceiling && origin->flying() < origin->window().size()) break;
   }
   return nullptr;
 }
 
-bool Dispatcher::may_start(Origin& origin) {
+/// Closes idle connections that may be holding the slots for which our own requests are queued.
+void Dispatcher::make_room(Time now) {
+  for (Origin* origin : busy_) {
+    while (origin->idle > origin->reserved() &&
+           (origin->wants_sacrifice() || origin->wants_room(now))) {
+      closing_.push_back(take_idle(*origin));
+      origin->note_sacrifice(now);
+    }
+  }
+}
+
+bool Dispatcher::may_start(Origin& origin, Time now) {
   if (flying_ >= limits_.ceiling + limits_.reserve) return false;
+  const Party& party = *origin.next();
+  const Call& call = *party.waiting.front();
+  if (origin.idle != 0 && call.has_reservation) return true;
+  if (origin.idle != 0 && origin.idle <= origin.reserved()) return false;
   const Window& window = origin.window();
   const bool full = origin.flying() >= window.size();
   if (!full && flying_ < limits_.ceiling) return true;
   // A server that drops one request looks like one that has no room, and may have brought the
-  // window down to where nothing can be recalled. So each newcomer may see for itself, once.
-  const Party& party = *origin.next();
+  // window down to where nothing can be recalled. So each newcomer may see for itself, once, and
+  // again when it has waited in vain.
   if (full && window.wary() && origin.flying() < Window::narrowest_trusted && party.flying == 0 &&
-      !party.waiting.front()->was_turned_away) {
+      (!call.first_turned_away || origin.has_shut_out(call, now))) {
     return true;
   }
   if (full && (window.wary() || origin.overdrawn() >= most_overdrawn)) return false;
@@ -143,11 +159,16 @@ bool Dispatcher::land(Flight& flight, const Progress& progress, Ending ending,
   Origin& origin = *flight.origin;
   if (!store.empty()) origin_of_store_[std::move(store)] = &origin;
   origin.note(flight, progress, now, limits_.ceiling);
-  if (ending == Ending::broken || ending == Ending::throttled) flight.call->was_turned_away = true;
+  if ((ending == Ending::broken || ending == Ending::throttled) &&
+      !flight.call->first_turned_away) {
+    flight.call->first_turned_away = now;
+  }
+  const bool reserved =
+      connection && ending == Ending::answered && origin.reserve_connection_of(flight, now);
   const bool crowded_out = origin.land(flight, ending, now, limits_.ceiling);
   --flying_;
   reorder(origin);
-  if (connection && origin.wants_sacrifice()) {
+  if (connection && !reserved && origin.wants_sacrifice()) {
     closing_.push_back(std::move(connection));
     origin.note_sacrifice(now);
   } else if (connection) {
@@ -168,10 +189,6 @@ void Dispatcher::inspect(Time now, Orders& orders) {
     waiting += origin->sift(now, halted_, orders.dropped);
     origin->review(now, limits_.ceiling);
     reorder(*origin);
-    while (origin->idle != 0 && origin->wants_sacrifice()) {
-      closing_.push_back(take_idle(*origin));
-      origin->note_sacrifice(now);
-    }
     shut_out = shut_out || (origin->served() == 0 && origin->unheard_for(now) > longest_shut_out);
   }
   while (shut_out && !idle_.empty() && now - idle_.front().since > longest_shut_out) {
@@ -204,7 +221,9 @@ void Dispatcher::recall_for_newcomers(Time now) {
     // A connection that comes free within half a round trip is as good, and costs nothing.
     const Window::Duration trip = origin->window().latency();
     const auto bearable = now - origin->last_freed < trip ? trip / 2 : Window::Duration();
-    if (party.flying != 0 || now < party.waiting_since + bearable || may_start(*origin)) continue;
+    if (origin->reserved() != 0) continue;
+    if (party.flying != 0 || now < party.waiting_since + bearable || may_start(*origin, now))
+      continue;
     const bool full = origin->flying() >= origin->window().size();
     Flight* const victim = largest_holder(full ? origin : nullptr, /*resumable=*/true);
     if (victim == nullptr || victim->party->flying < 2) {
@@ -243,13 +262,15 @@ void Dispatcher::close_oldest_idle() {
   idle_.pop_front();
 }
 
-std::size_t Dispatcher::width_for(std::string_view location) {
+std::optional<std::size_t> Dispatcher::width_for(std::string_view location) {
   const std::string store = store_part(location);
   const std::lock_guard lock(mutex_);
   const auto found = origin_of_store_.find(store);
-  const Window window = found != origin_of_store_.end() ? found->second->window() : Window();
-  // A window widens only if there are requests for it to try.
-  return window.wary() ? std::max(window.limit(), narrowest_plan) : 2 * window.size();
+  if (found == origin_of_store_.end()) return {};
+  const Window& window = found->second->window();
+  if (window.wary()) return std::max(window.limit(), narrowest_plan);
+  if (!found->second->has_served_many()) return {};
+  return 2 * window.size();  // A window widens only if there are requests for it to try.
 }
 
 }  // namespace headrace::storage::remote

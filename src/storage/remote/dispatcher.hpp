@@ -18,6 +18,7 @@ namespace headrace::storage::remote {
 /// A free connection goes to the origin, and there to the transfer, with the fewest requests in
 /// flight. Requests can be long, so a transfer that has few need not wait for one that has many: it
 /// may exceed the window a little, or where that is a hard limit, have one of the other's recalled.
+/// Where a server has a queue, it gets the next connection that comes free.
 class Dispatcher {
  public:
   using Time = Window::Time;
@@ -49,7 +50,7 @@ class Dispatcher {
   void halt();
 
   /// Into how many requests a long read of that location is best cut.
-  std::size_t width_for(std::string_view location);
+  std::optional<std::size_t> width_for(std::string_view location);
 
  private:
   struct Idle {
@@ -60,7 +61,8 @@ class Dispatcher {
 
   void reorder(Origin& origin);
   Origin* next(Time now);
-  bool may_start(Origin& origin);
+  bool may_start(Origin& origin, Time now);
+  void make_room(Time now);
   Flight* largest_holder(Origin* within, bool resumable);
   void inspect(Time now, Orders& orders);
   void recall_paused(std::size_t waiting);

@@ -29,8 +29,11 @@ Progress progress_of(const Attempt& attempt, Connection& connection, Clock::time
   const std::chrono::microseconds latency(fact(CURLINFO_STARTTRANSFER_TIME_T) -
                                           fact(CURLINFO_PRETRANSFER_TIME_T));
   return {static_cast<std::uint64_t>(fact(CURLINFO_SIZE_DOWNLOAD_T) + fact(CURLINFO_SIZE_UPLOAD_T)),
-          status, connection.is_served(), std::max(latency, std::chrono::microseconds(1)),
-          attempt.paused_for(now)};
+          status,
+          connection.is_served(),
+          std::max(latency, std::chrono::microseconds(1)),
+          attempt.paused_for(now),
+          attempt.is_get()};
 }
 
 std::exception_ptr cancellation(bool halted) {

@@ -14,6 +14,12 @@ constexpr std::uint64_t telling_bytes = 256 * KiB;
 constexpr std::chrono::seconds starved_after(2);
 constexpr std::chrono::seconds longest_queueing(1);
 constexpr std::chrono::milliseconds moment_to_notice(4);
+// For a call that has been turned away, behind those that have not.
+constexpr std::chrono::seconds longest_deferring(1);
+// The loop of a flight that is to move notices within an inspection, if it gets a core.
+constexpr std::chrono::milliseconds longest_reservation(100);
+// Each request that moves leaves a closed connection in the server's queue.
+constexpr std::size_t most_moved_of_transfer = 4;
 // A head counts as this much, so that empty answers have a throughput too.
 constexpr std::uint64_t head_bytes = 512;
 
@@ -34,9 +40,11 @@ void Origin::queue(std::shared_ptr<Call> call, bool again, Time now,
 void Origin::reorder(Party& party) {
   if (!party.waiting.empty() && !party.held_until) {
     // It may be what has narrowed the window, and must not keep newcomers from trying.
-    const bool is_suspect =
-        window_.size() < Window::narrowest_trusted && party.waiting.front()->was_turned_away;
-    return turns_.enter(party, party.key == nullptr ? 0 : party.flying + (is_suspect ? 2 : 1));
+    const Call& call = *party.waiting.front();
+    const bool is_suspect = window_.size() < Window::narrowest_trusted && call.first_turned_away &&
+                            !party.has_waited_long;
+    const bool goes_first = party.key == nullptr || call.has_reservation;
+    return turns_.enter(party, goes_first ? 0 : party.flying + (is_suspect ? 2 : 1));
   }
   turns_.leave(party);
   if (party.waiting.empty() && party.flying == 0) parties_.erase(party.key);
@@ -45,7 +53,12 @@ void Origin::reorder(Party& party) {
 Flight& Origin::launch(std::unique_ptr<Connection> connection, Time now) {
   Party& party = *next();
   const bool served = connection != nullptr;
-  if (served_in_flight_ == flying()) last_admission_ = now;
+  if (unheard() == 0) {
+    last_admission_ = now;
+    slots_freed_ = 0;
+  }
+  if (std::exchange(party.waiting.front()->has_reservation, false) && reserved_ != 0) --reserved_;
+  party.has_waited_long = false;
   flights_.push_back({.call = std::move(party.waiting.front()),
                       .connection = std::move(connection),
                       .origin = this,
@@ -71,6 +84,10 @@ void Origin::note(Flight& flight, const Progress& progress, Time now, std::size_
   const std::uint64_t moved =
       progress.bytes - std::min(before.bytes, progress.bytes) + (answered_now ? head_bytes : 0);
   moved_ += moved;
+  if (flight.moving && progress.status != 0) {
+    flight.moving = flight.recalled = flight.call->has_reservation = false;
+    if (reserved_ != 0) --reserved_;
+  }
   if (moved != 0) last_moved_ = now;
   if (moved != 0 || progress.paused_for != Window::Duration()) flight.last_moved = now;
 
@@ -94,13 +111,15 @@ void Origin::note(Flight& flight, const Progress& progress, Time now, std::size_
 void Origin::note_admission(const Flight& flight, Time now) {
   last_admission_ = now;
   test_interval_ = {};
+  has_served_many_ = has_served_many_ || served() >= Window::many;
+  if (slots_freed_ != 0) --slots_freed_;
   if (queueing_ == Queueing::yes) return;
   const bool confirmed = queueing_ == Queueing::tested && now - last_test_ <= window_.patience() &&
                          flight.started + window_.patience() <= last_test_;
   if (confirmed) {
     window_.fall(now, served_at_test_);
     queueing_ = Queueing::yes;
-    sacrifices_due_ = flying() - served_in_flight_;
+    sacrifices_due_ = unheard() - std::min(unheard(), slots_freed_);
   } else if (queueing_ == Queueing::suspected) {
     queueing_ = Queueing::no;
   }
@@ -110,7 +129,9 @@ bool Origin::land(Flight& flight, Ending ending, Time now, std::size_t ceiling) 
   const std::size_t others = flying() - 1;
   const bool turned_away = ending == Ending::broken && flight.on_new_connection &&
                            flight.progress.status == 0 && others + idle != 0;
-  if (flight.recalled) last_recall_ = now;
+  const bool frees_slot = flight.recalled && !flight.moving;
+  if (frees_slot) last_recall_ = now;
+  if (ending == Ending::answered) last_answered_ = now;
   if (turned_away) {
     // The server may not have noticed yet that we have made room.
     const bool too_soon =
@@ -130,15 +151,50 @@ bool Origin::land(Flight& flight, Ending ending, Time now, std::size_t ceiling) 
   }
   overdrawn_ -= flight.beyond_window ? 1 : 0;
   served_in_flight_ -= flight.progress.served ? 1 : 0;
-  if (flight.recalled && wants_sacrifice()) note_sacrifice(now);
+  if (frees_slot && wants_sacrifice()) note_sacrifice(now);
   Party& party = *flight.party;
   if (ending == Ending::answered && party.flying > 1) last_freed = now;
+  const bool is_to_blame = party.flying == 1 && has_shut_out(*flight.call, now);
   flights_.erase(flight.self);
   if (--party.flying == 0) party.waiting_since = now;
   reorder(party);
   last_used = now;
-  if (served_in_flight_ == flying()) queueing_ = Queueing::no;
-  return turned_away && served() != 0;
+  if (unheard() == 0) queueing_ = Queueing::no;
+  return turned_away && served() != 0 && !is_to_blame;
+}
+
+bool Origin::has_shut_out(const Call& call, Time now) const noexcept {
+  return call.first_turned_away && window_.size() < Window::narrowest_trusted &&
+         now - std::max(*call.first_turned_away, last_answered_) > call.channel().stall_timeout;
+}
+
+bool Origin::reserve_connection_of(const Flight& flight, Time now) {
+  if (unheard() == 0) return false;
+  const auto is_small = [&](const Party& party) {
+    return party.flying <= most_moved_of_transfer && party.flying + 2 <= flight.party->flying;
+  };
+  const auto reserve_for = [&](Call& call) {
+    call.has_reservation = true;
+    ++reserved_;
+    reserved_until_ = now + longest_reservation;
+  };
+  bool has_queue = false;
+  for (Flight& other : flights_) {  // The oldest first.
+    if (other.progress.served) continue;
+    has_queue = has_queue || now - other.started > 2 * window_.spread();
+    if (!has_queue) return false;
+    if (!other.progress.is_get || other.recalled || !is_small(*other.party)) continue;
+    other.moving = other.recalled = true;
+    reserve_for(*other.call);
+    return true;
+  }
+  Party* const party = next();
+  if (party == nullptr || !is_small(*party) || party->waiting.front()->has_reservation) {
+    return false;
+  }
+  reserve_for(*party->waiting.front());
+  reorder(*party);
+  return true;
 }
 
 std::size_t Origin::sift(Time now, bool all, Dropped& dropped) {
@@ -152,6 +208,7 @@ std::size_t Origin::sift(Time now, bool all, Dropped& dropped) {
     });
     if (party.held_until <= now) party.held_until.reset();
     if (!party.held_until) waiting += party.waiting.size();
+    party.has_waited_long = !party.waiting.empty() && now - party.waiting_since > longest_deferring;
     reorder(party);
   }
   return waiting;
@@ -159,10 +216,11 @@ std::size_t Origin::sift(Time now, bool all, Dropped& dropped) {
 
 void Origin::review(Time now, std::size_t ceiling) {
   recall_starved(now);
-  const Window::Duration unheard = unheard_for(now);
-  if (unheard == Window::Duration()) {
+  if (now >= reserved_until_) reserved_ = 0;
+  const Window::Duration silence = unheard_for(now);
+  if (silence == Window::Duration()) {
     queueing_ = Queueing::no;
-  } else if (unheard > window_.patience() &&
+  } else if (silence > window_.patience() &&
              now - last_test_ > std::max(test_interval_, window_.patience())) {
     queueing_ = Queueing::suspected;
     sacrifices_due_ = 1;
@@ -210,17 +268,25 @@ bool Origin::wants_sacrifice() const noexcept {
   return sacrifices_due_ != 0 && (queueing_ == Queueing::suspected || queueing_ == Queueing::yes);
 }
 
+// That costs a handshake at worst, and so waits for no test. Nor is anything learnt from it.
+bool Origin::wants_room(Time now) const noexcept {
+  return (window_.wary() || !has_served_many_) && slots_freed_ < unheard() &&
+         unheard_for(now) > window_.spread();
+}
+
 void Origin::note_sacrifice(Time now) {
+  ++slots_freed_;
+  if (!wants_sacrifice()) return;
   --sacrifices_due_;
   if (queueing_ != Queueing::suspected) return;
   queueing_ = Queueing::tested;
-  served_at_test_ = served() + 1;
+  served_at_test_ = served() + slots_freed_;
   last_test_ = now;
   test_interval_ = std::max(2 * test_interval_, window_.patience());
 }
 
 Window::Duration Origin::unheard_for(Time now) const {
-  return served_in_flight_ == flying() ? Window::Duration() : now - last_admission_;
+  return unheard() == 0 ? Window::Duration() : now - last_admission_;
 }
 
 Window::Load Origin::load(std::size_t ceiling) const noexcept {

@@ -22,6 +22,7 @@ struct Party {
   std::size_t flying = 0;
   Window::Time waiting_since = {};
   std::optional<Window::Time> held_until = {};  ///< At the server's wish.
+  bool has_waited_long = false;
   Place place = {};
 };
 
@@ -32,6 +33,7 @@ struct Progress {
   bool served = false;  ///< Whether the server has ever answered on its connection.
   Window::Duration latency = {};
   Window::Duration paused_for = {};
+  bool is_get = false;
 };
 
 /// A call's turn on a connection. Those two belong to the loop that serves it, and the rest to the
@@ -51,6 +53,7 @@ struct Flight {
   Progress progress = {};
   bool was_prompt = false;
   bool recalled = false;  ///< It is to give way.
+  bool moving = false;    ///< It is recalled only to start again on a reserved connection.
 
   /// Whether its call can go on from the byte that it has reached.
   bool is_resumable() const noexcept { return progress.status == 206 && !recalled; }
@@ -74,6 +77,7 @@ class Origin {
   std::list<Flight>& flights() noexcept { return flights_; }
   std::size_t flying() const noexcept { return flights_.size(); }
   std::size_t served() const noexcept { return served_in_flight_ + idle; }
+  bool has_served_many() const noexcept { return has_served_many_; }
   /// The flights that were started although the window was full.
   std::size_t overdrawn() const noexcept { return overdrawn_; }
   bool is_busy() const noexcept { return !parties_.empty(); }
@@ -96,8 +100,17 @@ class Origin {
   void review(Time now, std::size_t ceiling);
   /// Whether a connection that has no request should be closed, to let one in that has.
   bool wants_sacrifice() const noexcept;
-  /// One has been, and is no longer counted.
+  /// The same for one that no waiting call can use, which is given up on a slighter suspicion.
+  bool wants_room(Time now) const noexcept;
+  /// One has been closed for either reason, and is no longer counted.
   void note_sacrifice(Time now);
+  /// Keeps the connection of a flight that is about to land for a small transfer, if one would
+  /// else be behind others in the server's queue. Returns whether it has.
+  bool reserve_connection_of(const Flight& flight, Time now);
+  /// Its idle connections that are kept for such calls.
+  std::size_t reserved() const noexcept { return reserved_; }
+  /// Whether the server has turned that call away for too long to blame the few other requests.
+  bool has_shut_out(const Call& call, Time now) const noexcept;
   /// How long its new connections have all been waiting for their first answer.
   Window::Duration unheard_for(Time now) const;
 
@@ -108,6 +121,7 @@ class Origin {
 
  private:
   Window::Load load(std::size_t ceiling) const noexcept;
+  std::size_t unheard() const noexcept { return flying() - served_in_flight_; }
   void reorder(Party& party);
   void note_admission(const Flight& flight, Time now);
   void recall_starved(Time now);
@@ -123,14 +137,20 @@ class Origin {
   Time last_moved_;
   Time last_recall_;
   Time no_new_until_;
+  Time last_answered_;
+  bool has_served_many_ = false;
+  std::size_t reserved_ = 0;
+  Time reserved_until_;
 
   // A server may leave connections beyond its limit in a queue until we close another. That looks
   // like a slow answer, so one is closed as a test. If an overdue answer follows at once, one
-  // is closed for each that is still queued. No request is sent twice on a mere suspicion.
+  // is closed for each that is still queued. On a mere suspicion, only a small transfer's GET is
+  // sent twice.
   enum class Queueing : std::uint8_t { no, suspected, tested, yes };
   Queueing queueing_ = Queueing::no;
   Time last_admission_;
   std::size_t sacrifices_due_ = 0;
+  std::size_t slots_freed_ = 0;  // By sacrifices that no admission has followed yet.
   Time last_test_;
   std::size_t served_at_test_ = 0;
   Window::Duration test_interval_ = {};

@@ -75,7 +75,6 @@ void start_loops(std::size_t count) {
   if (loops->loops[count - 1] != nullptr) return;
   // Only after libcurl has started the TLS library, as exit handlers run in reverse order.
   curl();
-  Connection::load();
   static constinit std::atomic<bool> hooked{false};
   const std::lock_guard lock(loops->starting);
   if (loops->halted) throw Fault(ECANCELED, "the process is exiting");
@@ -102,7 +101,9 @@ unsigned most_connections() {
 
 void keep_connections(unsigned count) noexcept { loops->kept_connections = count; }
 
-std::size_t width_for(std::string_view location) { return loops->dispatcher.width_for(location); }
+std::optional<std::size_t> width_for(std::string_view location) {
+  return loops->dispatcher.width_for(location);
+}
 
 void send(std::shared_ptr<Call> call) {
   const unsigned kept = loops->kept_connections;

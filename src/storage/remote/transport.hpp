@@ -18,7 +18,8 @@ inline constexpr std::size_t light_load = 2;
 unsigned most_connections();
 
 /// Into how many requests a long read of that URL is best cut, by what its server has shown.
-std::size_t width_for(std::string_view location);
+/// Nothing until that has either served many connections at once or met a limit.
+std::optional<std::size_t> width_for(std::string_view location);
 
 /// Allows that many whatever the setting says by now, for the sake of transfers in flight. With 0,
 /// the setting counts again.

@@ -12,6 +12,8 @@ using namespace std::chrono_literals;
 
 // TCP copes with hundreds of connections as long as each has this much, in bytes a second.
 constexpr double prompt_rate = 2e6;
+// Where each of many connections has this multiple of it, the link has room for that many more.
+constexpr std::size_t leap = 8;
 // For the scheduling of threads, at both ends.
 constexpr Window::Duration timing_noise = 20ms;
 // After a fall, and four times as long each time that the same limit is met again.
@@ -34,6 +36,8 @@ double in_seconds(Window::Duration duration) {
 
 Window::Duration Window::patience() const noexcept { return 3 * latency_ + 2 * timing_noise; }
 
+Window::Duration Window::spread() const noexcept { return std::max(least_latency_, timing_noise); }
+
 void Window::note_latency(Duration latency) noexcept {
   const bool first = latency_ == Duration();
   latency_ = first ? latency : latency_ + (latency - latency_) / 8;
@@ -47,7 +51,13 @@ bool Window::note_progress(Time now, std::uint64_t bytes, Duration taken,
       in_seconds(3 * least_latency_ + timing_noise) + static_cast<double>(bytes) / prompt_rate;
   if (in_seconds(taken) > allowed) return false;
   // Counted from the connections that are served, as the others may be lying in a queue.
-  const std::size_t to = std::min({size_ + 3, step_from(load.served, 4), load.ceiling});
+  std::size_t to = std::min(size_ + 3, step_from(load.served, 4));
+  const std::size_t sharing = std::min(load.served, load.flying);
+  if (!wary() && sharing >= many &&
+      static_cast<double>(bytes) > leap * prompt_rate * in_seconds(taken - least_latency_)) {
+    to = std::max(to, leap * sharing);
+  }
+  to = std::min(to, load.ceiling);
   if (now >= calm_until_ && to > size_) {
     widen(to);
     trial_.reset();

@@ -11,9 +11,9 @@ namespace headrace::storage::remote {
 /// How many requests one origin may have in flight. It does no I/O and reads no clock.
 ///
 /// It widens in two ways. A prompt answer shows that neither link nor server is full, and makes
-/// room for three more, so a fast origin is at its widest in two round trips. Where answers are
-/// slow, only an experiment tells a full link from a limit on each connection: a wider window is
-/// tried, and kept if the throughput has risen.
+/// room for three more, or for eight times as many if it is very fast. So a fast origin is at its
+/// widest in two round trips. Where answers are slow, only an experiment tells a full link from a
+/// limit on each connection: a wider window is tried, and kept if the throughput has risen.
 ///
 /// It falls to what the origin was serving when that failed. It is then wary: it rests, and leaves
 /// that limit by small steps at first.
@@ -32,6 +32,8 @@ class Window {
 
   /// Few enough for a link of 1 MB/s.
   static constexpr std::size_t first_size = 32;
+  /// An origin that serves so many connections at once is not one of those that allow a few.
+  static constexpr std::size_t many = 20;
   /// Hardly any server allows fewer connections.
   static constexpr std::size_t narrowest_trusted = 4;
 
@@ -44,6 +46,8 @@ class Window {
   Duration latency() const noexcept { return latency_; }
   /// An answer that takes longer to start is overdue.
   Duration patience() const noexcept;
+  /// Answers to requests that were sent together start within this of one another.
+  Duration spread() const noexcept;
 
   void note_latency(Duration latency) noexcept;
   /// A request has moved that much in that time. Returns whether it was prompt.
