@@ -10,7 +10,7 @@ pytest_plugins = ["servers.fixtures"]
 # JAX would otherwise take most of the GPU's memory when it starts.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # The developer's own settings must not reach the tests or their subprocesses.
-for setting in ("THREADS", "STAGING_BYTES", "TASK_BYTES", "ROUTE", "LOG_LEVEL"):
+for setting in ("THREADS", "STAGING_BYTES", "TASK_BYTES", "ROUTE", "WARM_CACHE", "LOG_LEVEL"):
     os.environ.pop(f"HEADRACE_{setting}", None)
 # Nor may their accounts at Google and Azure, whose libraries must not look for a metadata service.
 for name in list(os.environ):

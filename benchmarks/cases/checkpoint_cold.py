@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.harness import page_cache
 from benchmarks.harness.bench import Bench, Case
 from benchmarks.harness.checkpoint import Checkpoint
-from benchmarks.harness.loader_race import Race, speed_ratio
+from benchmarks.harness.loader_race import Home, Race, speed_ratio
 from benchmarks.harness.loaders import HEADRACE, SAFETENSORS, Loader, fastsafetensors, instanttensor
 from benchmarks.harness.options import MiB
 from benchmarks.harness.results import Row, Sample, Series, Target
@@ -22,10 +22,16 @@ PEERS = [
 ]
 
 
-def forget(checkpoint: Checkpoint) -> None:
-    """Headrace reads a file through the cache the second time, unless it was evicted meanwhile."""
+def cancel_warming(checkpoint: Checkpoint) -> None:
     for path in checkpoint.files:
         importlib.import_module("headrace").page_cache.evict(path)
+
+
+def make_cold(checkpoint: Checkpoint, ours: Home) -> None:
+    """Only the process that loaded a file can stop itself from warming it."""
+    ours.call(partial(cancel_warming, checkpoint))
+    for path in checkpoint.files:
+        page_cache.make_cold(path)
 
 
 def bytes_read() -> int:
@@ -35,8 +41,10 @@ def bytes_read() -> int:
 
 def load_half(checkpoint: Checkpoint) -> Sample:
     slices = {name: slice(shape[0] // 2, None) for name, shape in checkpoint.shapes.items()}
+    # Warming would read the same half again while the tensors are being checked.
+    loader = Loader("Headrace", options={"slices": slices, "settings": {"warm_cache": "off"}})
     before = bytes_read()
-    sample = Loader("Headrace", options={"slices": slices}).measure(checkpoint)
+    sample = loader.measure(checkpoint)
     sample.figures[SHARE] = (bytes_read() - before) / checkpoint.nbytes
     return sample
 
@@ -44,12 +52,7 @@ def load_half(checkpoint: Checkpoint) -> Sample:
 def run(bench: Bench) -> Iterator[Row]:
     checkpoint = Checkpoint.of(bench.options)
     with Race(checkpoint, PEERS if bench.options.peer else []) as race:
-
-        def prepare() -> None:
-            race.ours.call(partial(forget, checkpoint))
-            for path in checkpoint.files:
-                page_cache.make_cold(path)
-
+        prepare = partial(make_cold, checkpoint, race.ours)
         # A load takes seconds, so only Headrace and the best peer get a second one.
         (ours,) = race.run([HEADRACE], prepare, runs=1)
         ranked = race.try_peers(prepare, tries=1)

@@ -22,11 +22,12 @@ def run(bench: Bench) -> Iterator[Row]:
     path, out = bench.sample_file(size), bench.destination(size)
 
     def trial(contender: Contender) -> Sample:
-        # Or "auto" would take this for a second pass, which it reads through the cache.
-        HEADRACE.load().page_cache.evict(path)
         page_cache.make_cold(path)
         with contender.open(path) as file:
-            return out.measure(lambda: file.read(out.array))
+            sample = out.measure(lambda: file.read(out.array))
+        # Or Headrace would go on to warm the file, beside whatever is measured next.
+        HEADRACE.load().page_cache.evict(path)
+        return sample
 
     result = compare(bench, size, noting_routes(trial), SWEEP, sweep_runs=1)
     yield result.row(f"{size_text(size)} cold file to GPU", result.faster_than_peer(1))

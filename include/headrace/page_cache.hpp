@@ -24,8 +24,9 @@ struct Residency {
 /// that the caller neither owns nor may write: the kernel hides its state.
 HEADRACE_API Residency resident(const std::filesystem::path& path, Range range = {});
 
-/// Writes back and drops the pages that the range touches. Needs only the right to read the file.
-/// The kernel keeps pages that are mapped, and those of file systems that live in memory.
+/// Writes back and drops the pages that the range touches, and cancels this process's warming of
+/// them. Needs only the right to read the file. The kernel keeps pages that are mapped, and those
+/// of file systems that live in memory.
 HEADRACE_API void evict(const std::filesystem::path& path, Range range = {});
 
 /// Writes back and drops the page cache of the whole system. Throws IoError without the right.

@@ -20,7 +20,9 @@ struct Stats {
   std::uint64_t kernel_launches = 0;      ///< Of the kernel that scatters and gathers small pieces.
   std::uint64_t staging_bytes = 0;        ///< Staging memory that exists now.
   std::uint64_t staging_bytes_in_use = 0;
-  std::uint64_t threads = 0;  ///< Worker threads that exist now.
+  std::uint64_t threads = 0;        ///< Worker threads that exist now.
+  std::uint64_t bytes_to_warm = 0;  ///< Read directly, and yet to be brought into the page cache.
+  std::uint64_t bytes_warmed = 0;   ///< Brought there in the background.
 };
 
 /// Starts no thread and touches no GPU.

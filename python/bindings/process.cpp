@@ -88,6 +88,8 @@ Fields current_stats() {
   result["staging_bytes"] = now.staging_bytes;
   result["staging_bytes_in_use"] = now.staging_bytes_in_use;
   result["threads"] = now.threads;
+  result["bytes_to_warm"] = now.bytes_to_warm;
+  result["bytes_warmed"] = now.bytes_warmed;
   return result;
 }
 

@@ -26,6 +26,10 @@ class Stats:
     staging_bytes_in_use: int
     threads: int
     """Worker threads that exist now."""
+    bytes_to_warm: int
+    """Read directly, and yet to be brought into the page cache."""
+    bytes_warmed: int
+    """Brought there in the background."""
 
 
 def stats() -> Stats:

@@ -30,7 +30,8 @@ def resident(path: Path, offset: int = 0, size: int | None = None) -> Residency:
 def evict(path: Path, offset: int = 0, size: int | None = None) -> None:
     """Write back and drop the pages that the range touches. Needs only the right to read.
 
-    The kernel keeps pages that are mapped, and those of file systems that live in memory.
+    Also cancels this process's warming of them. The kernel keeps pages that are mapped, and those
+    of file systems that live in memory.
     """
     _core.page_cache_evict(path, offset, size)
 

@@ -22,7 +22,9 @@ Stats stats() {
           .kernel_launches = now.kernel_launches,
           .staging_bytes = now.staging_bytes,
           .staging_bytes_in_use = now.staging_bytes_in_use,
-          .threads = now.threads};
+          .threads = now.threads,
+          .bytes_to_warm = now.bytes_to_warm,
+          .bytes_warmed = now.bytes_warmed};
 }
 
 }  // namespace headrace

@@ -17,6 +17,7 @@ struct Counters {
   Counter kernel_launches;
   Counter staging_bytes, staging_bytes_in_use;
   Counter threads;
+  Counter bytes_to_warm, bytes_warmed;
 };
 
 Counters& counters();

@@ -10,6 +10,7 @@
 #include <fstream>
 #include <sstream>
 #include <thread>
+#include <vector>
 
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
@@ -27,25 +28,60 @@ std::string read_text(const fs::path& path) {
   return text;
 }
 
-template <class T>
-void tighten(std::optional<T>& limit, std::int64_t value) {
-  if (value > 0) limit = std::min(limit.value_or(static_cast<T>(value)), static_cast<T>(value));
+/// The number after `name` at the start of a line, or 0.
+std::uint64_t number_after(const std::string& text, std::string_view name) {
+  std::istringstream lines(text);
+  for (std::string word; lines >> word; std::getline(lines, word)) {
+    if (std::uint64_t number = 0; word == name && lines >> number) return number;
+  }
+  return 0;
 }
 
-// Both versions of control groups write "no limit" as something that is not a positive number.
-void read_group(const fs::path& folder, GroupLimits& limits) {
+std::uint64_t read_number(const fs::path& path) {
+  std::uint64_t number = 0;
+  std::istringstream(read_text(path)) >> number;
+  return number;
+}
+
+void tighten(std::optional<MemoryState>& tightest, MemoryState state) {
+  if (!tightest || state.available < tightest->available) tightest = state;
+}
+
+// For "no limit", the second version of control groups writes a word, and the first nearly 2^63.
+void read_memory(const fs::path& folder, bool is_own, std::optional<MemoryState>& tightest) {
+  constexpr std::uint64_t unlimited = std::uint64_t{1} << 62;
+  std::uint64_t limit = unlimited;
+  const auto lower = [&](std::uint64_t to) { limit = to != 0 ? std::min(limit, to) : limit; };
+  for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+    lower(read_number(folder / name));
+  }
+  if (limit == unlimited && !is_own) return;  // The statistics of a large group are slow to sum.
+  const std::string statistics = read_text(folder / "memory.stat");
+  const auto field = [&](std::string_view name) { return number_after(statistics, name); };
+  lower(field("hierarchical_memory_limit"));  // Covers ancestors that a container cannot see.
+  if (limit == unlimited) return;
+
+  const std::uint64_t used =
+      read_number(folder / "memory.current") + read_number(folder / "memory.usage_in_bytes");
+  // Only in the first version do the plain names leave out the groups below.
+  const std::uint64_t cache = std::max(field("active_file") + field("inactive_file"),
+                                       field("total_active_file") + field("total_inactive_file"));
+  const std::uint64_t taken = used - std::min(used, cache);
+  tighten(tightest, {.available = limit - std::min(limit, taken),
+                     .dirty = field("file_dirty") + field("file_writeback") + field("total_dirty") +
+                              field("total_writeback")});
+}
+
+// Both versions write "no quota" as something that is not a positive number.
+void read_quota(const fs::path& folder, std::optional<unsigned>& tightest) {
   std::int64_t quota = 0;
   std::int64_t period = 0;
   std::istringstream(read_text(folder / "cpu.max") + read_text(folder / "cpu.cfs_quota_us") + ' ' +
                      read_text(folder / "cpu.cfs_period_us")) >>
       quota >> period;
-  if (quota > 0 && period > 0) tighten(limits.cores, (quota + period - 1) / period);
-
-  std::int64_t memory = 0;
-  std::istringstream(read_text(folder / "memory.max") +
-                     read_text(folder / "memory.limit_in_bytes")) >>
-      memory;
-  tighten(limits.memory, memory);
+  if (quota <= 0 || period <= 0) return;
+  const auto cores = static_cast<unsigned>((quota + period - 1) / period);
+  tightest = std::min(tightest.value_or(cores), cores);
 }
 
 GroupLimits own_limits() {
@@ -70,9 +106,18 @@ GroupLimits read_group_limits(const fs::path& root, std::string_view membership)
   while (std::getline(lines, number, ':') && std::getline(lines, controllers, ':') &&
          std::getline(lines, group)) {
     // A container may see its own group at the root, whatever the path says.
-    fs::path folder = root / controllers;
-    read_group(folder, limits);
-    for (const fs::path& part : fs::path(group).relative_path()) read_group(folder /= part, limits);
+    std::vector<fs::path> folders = {root / controllers};
+    for (const fs::path& part : fs::path(group).relative_path()) {
+      if (std::error_code error; !is_directory(folders.back() / part, error)) break;
+      folders.push_back(folders.back() / part);
+    }
+    const auto has = [&](const char* name) {
+      return controllers.empty() || controllers.find(name) != std::string::npos;
+    };
+    for (const fs::path& folder : folders) {
+      if (has("cpu")) read_quota(folder, limits.cores);
+      if (has("memory")) read_memory(folder, &folder == &folders.back(), limits.memory);
+    }
   }
   return limits;
 }
@@ -88,14 +133,13 @@ unsigned usable_cores() {
   return *known;
 }
 
-std::uint64_t cacheable_memory() {
-  constexpr std::string_view field = "MemAvailable:";
+MemoryState memory_state() {
   const std::string text = read_text("/proc/meminfo");
-  std::uint64_t kibibytes = 0;
-  if (const auto at = text.find(field); at != std::string::npos) {
-    std::istringstream(text.substr(at + field.size())) >> kibibytes;
-  }
-  return std::min(kibibytes * KiB, own_limits().memory.value_or(max_file_size));
+  const auto field = [&](std::string_view name) { return number_after(text, name) * KiB; };
+  const MemoryState machine = {.available = field("MemAvailable:"),
+                               .dirty = field("Dirty:") + field("Writeback:")};
+  const MemoryState group = own_limits().memory.value_or(machine);
+  return group.available < machine.available ? group : machine;
 }
 
 void start_thread(const char* name, std::function<void()> body) {

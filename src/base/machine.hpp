@@ -8,10 +8,15 @@
 
 namespace headrace::base {
 
+struct MemoryState {
+  std::uint64_t available = 0;  ///< What the page cache could take up, with what it holds already.
+  std::uint64_t dirty = 0;      ///< Written into the page cache, and not yet stored.
+};
+
 /// The tightest limits on a control group and its ancestors.
 struct GroupLimits {
   std::optional<unsigned> cores;
-  std::optional<std::uint64_t> memory;
+  std::optional<MemoryState> memory;  ///< Of the group that has least available.
 };
 
 /// `root` is where control groups are mounted, and `membership` the text of /proc/self/cgroup.
@@ -20,8 +25,8 @@ GroupLimits read_group_limits(const std::filesystem::path& root, std::string_vie
 /// The cores that this process can keep busy, by its affinity and its quota at first use.
 unsigned usable_cores();
 
-/// The memory that the page cache could take up now.
-std::uint64_t cacheable_memory();
+/// Of the machine or of a control group of this process, whichever has least available.
+MemoryState memory_state();
 
 /// Starts a thread that is never joined, takes no signals and may run on any core of the process.
 /// Throws OutOfMemory if the system refuses.

@@ -21,6 +21,8 @@ struct Definition {
   std::span<const std::string_view> words = {};
 };
 
+constexpr std::array<std::string_view, 2> off_and_on = {"off", "on"};
+
 // In the order of `Key`. A number whose default is 0 takes 0, or "auto", to mean automatic.
 constexpr std::array definitions = {
     Definition{.setting = {"threads", "HEADRACE_THREADS",
@@ -41,6 +43,10 @@ constexpr std::array definitions = {
     Definition{
         .setting = {"route", "HEADRACE_ROUTE", "The route of paths opened without one"},
         .words = std::span(base::route_names).first(static_cast<std::size_t>(Route::remote))},
+    Definition{.setting = {"warm_cache", "HEADRACE_WARM_CACHE",
+                           "Whether large transfers leave a file that fits in the page cache"},
+               .fallback = 1,
+               .words = off_and_on},
     Definition{
         .setting = {"connections", "HEADRACE_CONNECTIONS",
                     "Most requests to servers at once; 0 suits them to the descriptor limit"},

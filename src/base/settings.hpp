@@ -15,7 +15,15 @@ inline constexpr std::uint64_t max_task_bytes = 4 * MiB;
 inline constexpr std::array<std::string_view, 5> log_level_names = {"off", "error", "warning",
                                                                     "info", "debug"};
 
-enum class Key : std::uint8_t { threads, staging_bytes, task_bytes, route, connections, log_level };
+enum class Key : std::uint8_t {
+  threads,
+  staging_bytes,
+  task_bytes,
+  route,
+  warm_cache,
+  connections,
+  log_level,
+};
 
 /// A setting's number, or the position of its word among the choices. Takes no lock. Throws
 /// InvalidArgument if its variable holds a bad value.

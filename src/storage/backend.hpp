@@ -82,6 +82,14 @@ enum class Bottleneck : std::uint8_t {
 /// Where order is the bottleneck, skipping up to this much is cheaper than a new connection.
 inline constexpr std::uint64_t widest_skip = 4 * MiB;
 
+/// How a large transfer of an uncached range comes to be in the page cache.
+enum class Caching : std::uint8_t {
+  never,
+  afterwards,     ///< It is read directly, and again in the background.
+  at_once,        ///< It goes through the cache.
+  write_through,  ///< The same, and each extent sets off for the disk as soon as it is written.
+};
+
 /// How a pattern will be served.
 struct Choice {
   /// `automatic` means direct or buffered, as suits each extent when it is reached.
@@ -93,6 +101,7 @@ struct Choice {
   /// For any bytes that turn out to be buffered although `route` is not.
   const char* buffered_reason = "buffered: the file system refused a direct request";
   cufile::Path cufile_path = cufile::Path::unknown;
+  Caching caching = Caching::never;
 };
 
 /// Equal for two openings of one file, whatever its names.

@@ -16,7 +16,7 @@ class AutoCufile : public WithFile<8 * kMiB> {
   }
 
   Report read_uncached(MemoryKind kind = MemoryKind::device, std::uint64_t size = kSize) const {
-    // A file that is read a second time is taken for one that is worth caching.
+    // A file that has been read is on its way into the page cache.
     const std::string fresh = folder.put_uncached(std::to_string(folder.names().size()), content);
     return read(fresh, kind, size);
   }
@@ -65,6 +65,17 @@ TEST_F(AutoCufile, IsTakenOnlyForLargeUncachedReadsToADevice) {
     EXPECT_EQ(report.routes, (RouteBytes{{Route::cufile, kSize}}));
     EXPECT_EQ(report.cufile_path, cufile::Path::unknown) << "it is allowed to fall back";
     EXPECT_EQ(cufile_counts().unregistered_bytes, std::int64_t{kSize});
+  });
+}
+
+TEST_F(AutoCufile, LeavesWhatItReadToBeWarmed) {
+  NEEDS_STAND_IN();
+  in_fresh_process([&] {
+    pretend({});
+    const GpuDirect capable;
+    EXPECT_TRUE(took_cufile(read_uncached(MemoryKind::device, kSize / 2)));
+    EXPECT_EVENTUALLY(stats().bytes_to_warm == 0);
+    EXPECT_EQ(stats().bytes_warmed, kSize / 2);
   });
 }
 

@@ -154,17 +154,18 @@ class Lane {
   IoHook hook_;
 };
 
-/// The stand-in's own threads come and go with the work on its streams, and are not counted.
-std::uint64_t lasting_threads() {
-  if (!on_stand_in()) return thread_count();
+std::uint64_t threads_named(std::string_view prefix) {
   std::uint64_t count = 0;
   for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
     std::string name;
     std::ifstream(task.path() / "comm") >> name;
-    if (name.starts_with("hr-")) ++count;
+    if (name.starts_with(prefix)) ++count;
   }
   return count;
 }
+
+/// The stand-in's own threads come and go with the work on its streams, and are not counted.
+std::uint64_t lasting_threads() { return on_stand_in() ? threads_named("hr-") : thread_count(); }
 
 /// Staging and workers grow on demand to their own limits, and are left out.
 struct Footprint {
@@ -213,6 +214,7 @@ TEST(Soak, VerifiesEveryByteAndStaysFlat) {
     const auto end = Clock::now() + round;
     on_threads(kSoakThreads, [&](unsigned number) { lanes[number].run_until(end); });
     EXPECT_EVENTUALLY(stats().in_flight == 0 && stats().staging_bytes_in_use == 0);
+    EXPECT_EVENTUALLY(stats().bytes_to_warm == 0 && threads_named("hr-warming") == 0);
     footprints.push_back(Footprint::now());
     if (given != nullptr)
       std::cout << tally.transfers << " transfers: " << footprints.back() << std::endl;

@@ -23,7 +23,7 @@ class OnBucketMount final : public Facts {
   bool on_bucket_mount() override { return ++questions != 0; }
   Cached cached(const Pattern& /*pattern*/) override { return state; }
   const DirectIo& direct() override { throw std::logic_error("O_DIRECT was tried"); }
-  bool worth_caching(const Pattern& /*pattern*/) override { return false; }
+  CacheFacts cache_facts(const Pattern& /*pattern*/) override { return {}; }
   cufile::Path cufile_path() override { return cufile::Path::unknown; }
   bool has_gpudirect() override { return false; }
 };

@@ -201,6 +201,7 @@ TEST_F(Open, ClosingTwiceIsHarmlessAndLaterUseThrows) {
 }
 
 TEST_F(Open, DescriptorsAreNotInheritedByOtherPrograms) {
+  const config::Scope cold{{"warm_cache", "off"}};  // Its descriptors come and go.
   const File file = File::open(folder.put_uncached("large", filled(4 * kMiB)));
   Bytes out(4 * kMiB);
   file.read(out);

@@ -70,6 +70,7 @@ TEST_F(PageCache, WhatIsNotAFileIsAnError) {
 TEST_F(PageCache, DiagnosisPredictsTheRouteAndChangesNothing) {
   EXPECT_EQ(diagnose(path).read.route, Route::buffered);
   drop_pages(path);
+  const config::Scope cold{{"warm_cache", "off"}};
   for (const std::string& subject : {path, folder.path()}) {
     const Diagnosis diagnosis = diagnose(subject);
     EXPECT_NE(diagnosis.file_system, "");

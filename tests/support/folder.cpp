@@ -15,6 +15,8 @@
 #include <memory>
 #include <system_error>
 
+#include "base/fork.hpp"
+
 namespace headrace::test {
 namespace {
 
@@ -140,6 +142,7 @@ void drop_pages(const std::string& path) {
 }
 
 std::size_t open_descriptors(const Folder& folder) {
+  const base::ForkGuard guard;  // Warming opens and closes a file under it.
   std::size_t count = 0;
   for (const auto& entry : fs::directory_iterator("/proc/self/fd")) {
     std::error_code closed_meanwhile;

@@ -18,7 +18,7 @@ namespace {
 using namespace storage;
 using namespace storage::local;
 
-/// A file's facts for a transfer that will not happen, and so must not count as a pass over it.
+/// A file's facts, or with `uncached` those of a new one beside it.
 class Supposed final : public Facts {
  public:
   Supposed(LocalFile& file, bool uncached) : file_(file), uncached_(uncached) {}
@@ -28,7 +28,14 @@ class Supposed final : public Facts {
   Cached cached(const Pattern& pattern) override {
     return uncached_ ? Cached::none : file_.cached(pattern);
   }
-  bool worth_caching(const Pattern& /*pattern*/) override { return false; }
+  CacheFacts cache_facts(const Pattern& pattern) override {
+    CacheFacts facts = file_.cache_facts(pattern);
+    if (uncached_) {
+      facts.file_size = 0;
+      facts.is_atomic = facts.was_read = false;
+    }
+    return facts;
+  }
   cufile::Path cufile_path() override { return file_.cufile_path(); }
   bool has_gpudirect() override { return file_.has_gpudirect(); }
 
@@ -56,8 +63,11 @@ RouteChoice suppose(LocalFile& file, Direction direction, bool as_it_is) {
   Supposed facts(file, !as_it_is);
   const Choice choice =
       choose_route(requested, {direction, size, 1, samples, /*to_device=*/true}, facts);
-  const bool only_edges_differ = direction == Direction::write && choice.route == Route::automatic;
-  return {only_edges_differ ? Route::direct : choice.route, choice.reason};
+  if (direction == Direction::read || choice.route != Route::automatic) {
+    return {choice.route, choice.reason};
+  }
+  // At most the edges of a write take another route.
+  return {choice.caching == Caching::never ? Route::direct : Route::buffered, choice.reason};
 }
 
 Diagnosis diagnose_file(LocalFile& file, bool as_it_is) {

@@ -56,6 +56,13 @@ bool is_shared(int fd) {
          std::ranges::count(on_this_machine, static_cast<unsigned>(status.f_type)) == 0;
 }
 
+bool is_on_local_disk(int fd) { return !is_shared(fd) && !lives_in_memory(fd); }
+
+bool can_start_write_back(int fd) {
+  struct statfs status = {};
+  return fstatfs(fd, &status) == 0 && status.f_type != OVERLAYFS_SUPER_MAGIC;
+}
+
 std::string file_system_name(int fd) {
   const std::string id = line_after(base::format("/proc/self/fdinfo/{}", fd), "mnt_id:");
   const std::string mount = line_after("/proc/self/mountinfo", base::normalised(id) + ' ');

@@ -10,6 +10,12 @@ bool lives_in_memory(int fd);
 /// Whether the file system of `fd` may be served by another machine or by a program. Keeps `errno`.
 bool is_shared(int fd);
 
+/// Whether the file system of `fd` is neither shared nor in memory.
+bool is_on_local_disk(int fd);
+
+/// Whether `sync_file_range` reaches the pages of `fd`. On overlayfs it does nothing.
+bool can_start_write_back(int fd);
+
 /// The type of the file system of `fd` as `mount` shows it, or "unknown".
 std::string file_system_name(int fd);
 

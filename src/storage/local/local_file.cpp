@@ -11,15 +11,16 @@
 
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
-#include "base/machine.hpp"
+#include "base/settings.hpp"
 #include "cuda/cufile.hpp"
 #include "storage/local/bucket_mount.hpp"
 #include "storage/local/file_locks.hpp"
 #include "storage/local/file_system.hpp"
 #include "storage/local/mapped_io.hpp"
-#include "storage/local/read_history.hpp"
+#include "storage/local/memory_watch.hpp"
 #include "storage/local/reservation.hpp"
 #include "storage/local/residency.hpp"
+#include "storage/local/warming.hpp"
 
 namespace headrace::storage::local {
 namespace {
@@ -110,7 +111,16 @@ std::uint64_t LocalFile::size() {
 
 Choice LocalFile::choose(const Pattern& pattern) {
   if (pending_name_ && pattern.direction == Direction::write) pending_name_->require_own();
-  return choose_route(route_, pattern, *this);
+  Choice choice = choose_route(route_, pattern, *this);
+  if (choice.caching == Caching::never) return choice;
+  if (pattern.direction == Direction::write) expect_dirty(pattern.bytes);
+  // cuFile's reads never come to `move`, and a pattern tells where it lies only if it has no gap.
+  if (choice.route == Route::cufile && pattern.stretches == 1) {
+    const std::uint64_t start =
+        pattern.samples.front() - sample_position(0, pattern.samples.size(), pattern.bytes);
+    warm_later(file_, {start, start + pattern.bytes});
+  }
+  return choice;
 }
 
 bool LocalFile::on_bucket_mount() {
@@ -165,8 +175,16 @@ Cached LocalFile::cached(const Pattern& pattern) {
   return *at_once ? Cached::all : Cached::none;
 }
 
-bool LocalFile::worth_caching(const Pattern& pattern) {
-  return is_second_pass(file_, pattern.bytes) && file_.size() < base::cacheable_memory() / 2;
+CacheFacts LocalFile::cache_facts(const Pattern& pattern) {
+  if (base::setting(base::Key::warm_cache) == 0) return {};
+  const bool reads = pattern.direction == Direction::read;
+  return {.allowed = true,
+          .memory = recent_memory(),
+          .file_size = file_.size(),
+          .on_local_disk = is_on_local_disk(file_.fd()),
+          .is_atomic = pending_name_.has_value(),
+          .can_start_write_back = can_start_write_back(file_.fd()),
+          .was_read = reads && awaits_warming(file_, pattern.samples)};
 }
 
 // ext4 takes a file's lock exclusively for a write that extends it or fills a hole.
@@ -185,24 +203,31 @@ void LocalFile::move(Direction direction, const Choice& choice, std::span<const 
                      std::byte* base, base::RouteBytes& moved) {
   std::optional<Changing> changing;
   if (direction == Direction::write) changing.emplace(changes_);
-  if (choice.route == Route::buffered || choice.route == Route::mapped) {
-    if (choice.route == Route::mapped) {
+  const bool caches_write = direction == Direction::write && choice.caching != Caching::never;
+  const Route route = caches_write ? Route::buffered : choice.route;
+  if (route == Route::buffered || route == Route::mapped) {
+    if (route == Route::mapped) {
       copy_mapped(file_, extents, base);
     } else if (direction == Direction::write) {
       write_buffered(extents, base);
+      if (choice.caching == Caching::write_through) start_write_back(extents);
     } else if (choice.bottleneck == Bottleneck::order) {
       read_in_order(extents, base);
     } else {
       read_buffered(extents, base);
     }
-    for (const Extent& extent : extents) moved[choice.route] += extent.payload;
+    for (const Extent& extent : extents) moved[route] += extent.payload;
     return;
   }
   for (const Extent& extent : extents) {
     if (direction == Direction::write) {
       write(extent, base, moved);
-    } else {
-      moved[read(choice.route, extent, base)] += extent.payload;
+      continue;
+    }
+    const Route taken = read(route, extent, base);
+    moved[taken] += extent.payload;
+    if (taken == Route::direct && choice.caching == Caching::afterwards) {
+      warm_later(file_, {extent.offset, extent.offset + extent.size});
     }
   }
 }
@@ -230,6 +255,13 @@ void LocalFile::write_buffered(std::span<const Extent> extents, std::byte* base)
   for (const Extent& extent : extents) {
     file_.write(file_.fd(), extent.offset, extent.in(base), extent.size);
   }
+}
+
+// This waits for no write, and so leaves any failure for `sync` to find.
+void LocalFile::start_write_back(std::span<const Extent> extents) const {
+  const auto [start, end] = pages_around(extents);
+  sync_file_range(file_.fd(), static_cast<off_t>(start), static_cast<off_t>(end - start),
+                  SYNC_FILE_RANGE_WRITE);
 }
 
 // A file system may accept O_DIRECT and then refuse a request, or the memory that it names.

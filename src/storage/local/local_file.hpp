@@ -46,7 +46,7 @@ class LocalFile final : public Backend, public Facts {
   const DirectIo& direct() override;
   bool on_bucket_mount() override;
   Cached cached(const Pattern& pattern) override;
-  bool worth_caching(const Pattern& pattern) override;
+  CacheFacts cache_facts(const Pattern& pattern) override;
   cufile::Path cufile_path() override;
   bool has_gpudirect() override;
 
@@ -59,6 +59,7 @@ class LocalFile final : public Backend, public Facts {
   void read_buffered(std::span<const Extent> extents, std::byte* base) const;
   void read_in_order(std::span<const Extent> extents, std::byte* base);
   void write_buffered(std::span<const Extent> extents, std::byte* base) const;
+  void start_write_back(std::span<const Extent> extents) const;
   void flush() const;
   Route read(Route route, const Extent& extent, std::byte* base);
   void write(const Extent& extent, std::byte* base, base::RouteBytes& moved);

@@ -8,8 +8,8 @@
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
 #include "storage/local/handle.hpp"
-#include "storage/local/read_history.hpp"
 #include "storage/local/residency.hpp"
+#include "storage/local/warming.hpp"
 #include "storage/spelling.hpp"
 
 namespace headrace::page_cache {
@@ -51,9 +51,9 @@ Residency resident(const std::filesystem::path& path, Range range) {
 
 void evict(const std::filesystem::path& path, Range range) {
   const Handle file = Handle::open_for_reading(storage::respelled(path));
-  storage::local::forget_passes(file.identity());
   const Bounds wanted = pages_touched(file, range);
   if (wanted.start == wanted.end) return;
+  storage::local::cancel_warming(file.identity(), {wanted.start, wanted.end});
   // Dirty pages would stay. A file system that cannot sync has none.
   if (base::retrying([&] { return fdatasync(file.fd()); }) != 0 && errno != EINVAL &&
       errno != EROFS) {
@@ -74,14 +74,16 @@ void evict(const std::filesystem::path& path, Range range) {
 void drop_all() {
   const std::string control = "/proc/sys/vm/drop_caches";
   const base::Descriptor descriptor = storage::local::open_descriptor(AT_FDCWD, control, O_WRONLY);
-  if (descriptor) ::sync();
+  if (descriptor) {
+    storage::local::cancel_all_warming();
+    ::sync();
+  }
   if (!descriptor || write(descriptor.get(), "3", 1) != 1) {
     const int code = errno;
     base::fail_io(code, "drop the system's page cache through", control,
                   base::describe_errno(code) +
                       "; that takes root outside a container, but anyone may evict single files");
   }
-  storage::local::forget_all_passes();
 }
 
 }  // namespace headrace::page_cache

@@ -66,6 +66,29 @@ Choice in_order(Route requested, const Pattern& pattern, Facts& facts) {
   return choice;
 }
 
+// The engine reserves room for a large write on every route but the buffered one.
+Choice cached_write(Caching caching) {
+  constexpr const char* reason = "buffered: the write fits in the page cache";
+  return {.route = Route::automatic,
+          .bottleneck = Bottleneck::lock,
+          .reason = reason,
+          .buffered_reason = reason,
+          .caching = caching};
+}
+
+Choice read_past_cache(const Pattern& pattern, Cached cached, Facts& facts) {
+  if (cached == Cached::some) {
+    return mixed(facts.direct(), "direct: part of the range is not in the page cache",
+                 "buffered: part of the range is in the page cache");
+  }
+  // In a stream, only our own staging is known never to block the caller.
+  if (pattern.to_device && !pattern.in_stream && facts.has_gpudirect()) {
+    return through_cufile(pattern, facts,
+                          "the range is not cached, and GPUDirect Storage serves it");
+  }
+  return direct(Route::direct, facts.direct(), "direct: the range is not in the page cache");
+}
+
 }  // namespace
 
 Choice choose_route(Route requested, const Pattern& pattern, Facts& facts) {
@@ -83,28 +106,26 @@ Choice choose_route(Route requested, const Pattern& pattern, Facts& facts) {
   if (pattern.bytes / pattern.stretches < least_direct_stretch) {
     return through_cache("the ranges are small");
   }
+  if (cached == Cached::unknown) return through_cache("the kernel does not say what is cached");
+  const bool writes = pattern.direction == Direction::write;
+  if (writes && cached == Cached::some) {
+    return through_cache("part of the range is in the page cache");
+  }
+
+  const Caching caching = choose_caching(pattern, facts.cache_facts(pattern));
+  if (writes && caching != Caching::never) return cached_write(caching);
   const DirectIo& io = facts.direct();
   if (!io.available()) return through_cache(io.refusal());
-  if (cached == Cached::unknown) return through_cache("the kernel does not say what is cached");
-
-  if (pattern.direction == Direction::write) {
-    if (cached == Cached::some) return through_cache("part of the range is in the page cache");
+  if (writes) {
     return mixed(io, "direct: the write is large",
                  "buffered: other processes may share the blocks at the edges of a write");
   }
-  if (facts.worth_caching(pattern)) {
-    return through_cache("the file is being read again, and fits in memory");
+  if (caching == Caching::at_once) {
+    return through_cache("the range is being read again, and the file fits in memory");
   }
-  if (cached == Cached::some) {
-    return mixed(io, "direct: part of the range is not in the page cache",
-                 "buffered: part of the range is in the page cache");
-  }
-  // In a stream, only our own staging is known never to block the caller.
-  if (pattern.to_device && !pattern.in_stream && facts.has_gpudirect()) {
-    return through_cufile(pattern, facts,
-                          "the range is not cached, and GPUDirect Storage serves it");
-  }
-  return direct(Route::direct, io, "direct: the range is not in the page cache");
+  Choice choice = read_past_cache(pattern, cached, facts);
+  choice.caching = caching;
+  return choice;
 }
 
 }  // namespace headrace::storage::local

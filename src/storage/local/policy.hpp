@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "storage/backend.hpp"
+#include "storage/local/cache_policy.hpp"
 #include "storage/local/direct_io.hpp"
 
 namespace headrace::storage::local {
@@ -21,8 +22,7 @@ class Facts {
   virtual const DirectIo& direct() = 0;
   virtual bool on_bucket_mount() = 0;
   virtual Cached cached(const Pattern& pattern) = 0;
-  /// Whether an uncached file is being read again, and would fit in the page cache.
-  virtual bool worth_caching(const Pattern& pattern) = 0;
+  virtual CacheFacts cache_facts(const Pattern& pattern) = 0;
   /// Starts cuFile.
   virtual cufile::Path cufile_path() = 0;
   /// Whether cuFile takes the file and supports its storage for DMA. Starts cuFile only on a

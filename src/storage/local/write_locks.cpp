@@ -10,9 +10,6 @@
 namespace headrace::storage::local {
 namespace {
 
-// The locks lie this far beyond the bytes that they stand for, clear of an application's own.
-constexpr std::uint64_t lock_shift = std::uint64_t{1} << 62;
-
 struct flock lock_request(Bounds range, short type) {
   const std::uint64_t start = std::min(range.start, lock_shift - 1);
   struct flock request = {};

@@ -9,6 +9,9 @@
 
 namespace headrace::storage::local {
 
+/// The locks lie this far beyond the bytes that they stand for, clear of an application's own.
+inline constexpr std::uint64_t lock_shift = std::uint64_t{1} << 62;
+
 /// Locks on ranges of a file that other processes see. A direct write of part of a block rewrites
 /// its neighbours, and at the end of the file pads and trims it, so it holds that range alone. All
 /// other writes share theirs. Take them inside the size lock, and around system calls only.

@@ -79,6 +79,7 @@ def test_o_direct_on_the_descriptor_is_honoured(path, flags):
 )
 def test_the_direct_io_settings(path, settings, flags, size, expected):
     hr.page_cache.evict(path)
+    hr.config.set(warm_cache="off")  # Or a write that fits would be buffered in any case.
     with defaults.set(settings), kvikio.CuFile(path, flags) as file:
         assert routes(file.read if flags == "r" else file.write, bytearray(size)) == {expected}
 
