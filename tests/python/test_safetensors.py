@@ -11,6 +11,7 @@ import pytest
 
 import headrace as hr
 from safetensors_files import encode, entry, frame, model, same, write, write_shards
+from warming import wait_until_warm
 
 MODEL = model()
 
@@ -223,6 +224,7 @@ def test_an_iterator_keeps_to_the_version_that_it_opened(single):
 @pytest.mark.parametrize("end", ["close", "drop"])
 def test_an_abandoned_iterator_lets_go(index, end):
     gc.collect()
+    wait_until_warm()  # Warming opens earlier tests' files for a moment.
     before = len(os.listdir("/proc/self/fd"))
     tensors = hr.safetensors.iterate(index, framework="numpy")
     name, first = next(tensors)
