@@ -220,7 +220,7 @@ def fromfile(
     wanted = None if count == -1 else count
     stored = _core.StoredArray(location, options, repr(given.str), wanted, offset)
     array = empty(stored.shape, native)
-    stored.load_into(array, repr(native.str), None)
+    stored.load_into(array, repr(native.str), slices=None, dtype=None, after=None, progress=None)
     return array
 
 

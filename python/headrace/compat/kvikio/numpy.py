@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import headrace as hr
+from headrace._plain_arrays import is_a
 from headrace.compat.kvikio._conventions import descriptor_path, integer, unsigned
 from headrace.compat.kvikio.cufile import CuFile
-from headrace.npy import _dense
+from headrace.npy import _as_array
 
 __all__ = ["FileLike", "LikeWrapper", "fromfile", "tofile"]
 
@@ -75,9 +76,18 @@ def fromfile(
     return array
 
 
+def _row_major(array: Any) -> Any:
+    """The array itself, or a copy by its own library on its own device."""
+    if is_a(array, "torch", "Tensor"):
+        return array.contiguous()
+    if isinstance(array, np.ndarray) or is_a(array, "cupy", "ndarray"):
+        return array if array.flags.c_contiguous else array.copy(order="C")
+    return array
+
+
 def tofile(ary: Any, file: _File) -> None:
     """Replace the file's contents by the elements, in C order."""
-    data = _dense(ary, allow_fortran=False)
+    data = _row_major(_as_array(ary))
     hr.view(data)  # What cannot be written must be refused before the file is emptied.
     with CuFile(_path(file), "w") as destination:
         destination.write(data)
