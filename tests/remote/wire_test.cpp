@@ -1,6 +1,7 @@
 // What goes on the wire and how answers are read, with no server.
 
 #include "engine/remote/fetches.hpp"
+#include "storage/remote/library.hpp"
 #include "storage/remote/name.hpp"
 #include "storage/remote/parts.hpp"
 #include "storage/remote/retry.hpp"
@@ -219,6 +220,11 @@ Numbers fetched(const Numbers& ranges, const engine::FetchLimits& limits) {
     bounds.insert(bounds.end(), {fetch.offset, fetch.offset + fetch.size});
   }
   return bounds;
+}
+
+TEST(Libraries, OneThatIsMissingIsNamedWithWhatNeedsIt) {
+  EXPECT_ERROR(wire::Fault, wire::Library("its Content-Encoding needs a codec", {"libabsent.so.1"}),
+               "needs a codec, which cannot be used", "libabsent.so.1");
 }
 
 TEST(Fetches, JoinNearPiecesAndCutLongOnes) {
