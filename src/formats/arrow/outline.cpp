@@ -56,7 +56,9 @@ void require_inside(std::uint64_t offset, std::uint64_t size, std::uint64_t end)
 void walk_stream(const IpcSource& source, const std::function<bool(Message)>& visit) {
   StreamWindow window(source);
   const BytesAt bytes_at = std::bind_front(&StreamWindow::at, &window);
-  for (std::uint64_t offset = 0; auto message = stream_message(source, offset, bytes_at);) {
+  for (std::uint64_t offset = 0;;) {
+    std::optional<Message> message = stream_message(source, offset, bytes_at);
+    if (!message) return;
     window.expect_another(*message);
     offset += message->size();
     if (!visit(*std::move(message))) return;
