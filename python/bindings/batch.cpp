@@ -10,6 +10,7 @@
 #include "integers.hpp"
 #include "interpreter.hpp"
 #include "location.hpp"
+#include "location_list.hpp"
 #include "memory.hpp"
 
 namespace headrace::python {
@@ -79,6 +80,7 @@ class HeldBatch {
   }
 
   std::size_t size() const noexcept { return batch_.size(); }
+  LocationLists& location_lists() noexcept { return location_lists_; }
 
  private:
   using Holds = std::vector<Hold>;
@@ -129,6 +131,7 @@ class HeldBatch {
   }
 
   Batch batch_;
+  LocationLists location_lists_;
   // An owner for each piece would wait for the GIL once for each. There are two because the library
   // lets go of pageable memory sooner than of the rest.
   std::shared_ptr<Holds> pageable_holds_ = share(Holds());
@@ -190,21 +193,6 @@ bool is_one_number(nb::handle object) {
          nb::getattr(object, "ndim", nb::int_(0)).equal(nb::int_(0));
 }
 
-bool is_list_of_locations(nb::handle object) {
-  return PySequence_Check(object.ptr()) != 0 && !nb::isinstance<nb::str>(object) &&
-         !nb::isinstance<nb::bytes>(object) && !nb::hasattr(object, "__fspath__");
-}
-
-std::vector<Location> to_locations(nb::handle list, const nb::kwargs& options) {
-  if (!is_list_of_locations(list))
-    wrong_type("with location_indices, location must be a list", list);
-  const nb::tuple items(list);
-  std::vector<Location> locations;
-  locations.reserve(items.size());
-  for (const nb::handle item : items) locations.push_back(to_location(item, options));
-  return locations;
-}
-
 template <Use use>
 Chained add_ranges(Self self, LocationsArg location, MemoryArg object, IntegersArg offsets,
                    IntegersArg sizes, IntegersArg span_offsets, IntegersArg location_indices,
@@ -231,7 +219,7 @@ Chained add_ranges(Self self, LocationsArg location, MemoryArg object, IntegersA
   };
   if (!location_indices.is_none()) {
     ranges.location_indices = column(location_indices, "location_indices");
-    add_to(to_locations(location, options));
+    add_to(*self.p->location_lists().convert(location, options));
   } else if (is_list_of_locations(location)) {
     throw nb::type_error("a list of locations needs location_indices, one for each range");
   } else {

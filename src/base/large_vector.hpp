@@ -1,15 +1,16 @@
 #pragma once
 
-#include <sys/mman.h>
-
 #include <cstddef>
 #include <memory>
 #include <vector>
 
 #include "base/bytes.hpp"
-#include "base/mapping.hpp"
 
 namespace headrace::base {
+
+/// At least `size` bytes on huge pages, with any contents.
+void* allocate_large(std::size_t size);
+void free_large(void* data, std::size_t size) noexcept;
 
 /// Puts large arrays on huge pages. For a batch of many small pieces, faulting in its lists page by
 /// page would take longer than moving the pieces.
@@ -23,21 +24,18 @@ struct LargeAllocator {
 
   T* allocate(std::size_t count) {
     if (!is_large(count)) return std::allocator<T>().allocate(count);
-    return reinterpret_cast<T*>(Mapping::anonymous(length(count)).release());
+    return static_cast<T*>(allocate_large(count * sizeof(T)));
   }
 
   void deallocate(T* data, std::size_t count) noexcept {
     if (!is_large(count)) return std::allocator<T>().deallocate(data, count);
-    munmap(data, length(count));
+    free_large(data, count * sizeof(T));
   }
 
   friend bool operator==(LargeAllocator, LargeAllocator) = default;
 
  private:
   static bool is_large(std::size_t count) { return count * sizeof(T) >= 256 * KiB; }
-  static std::size_t length(std::size_t count) {
-    return align_up(count * sizeof(T), huge_page_size);
-  }
 };
 
 template <class T>

@@ -1,5 +1,6 @@
 #include "engine/overlap.hpp"
 
+#include <algorithm>
 #include <map>
 
 #include "base/failure.hpp"
@@ -89,7 +90,8 @@ std::optional<std::pair<std::uint32_t, std::uint32_t>> find_overlap(base::LargeV
 }
 
 void refuse_overlap_in_memory(const Request& request) {
-  if (request.pieces.size() < 2) return;
+  const auto fills = [](const Entry& entry) { return entry.direction == Direction::read; };
+  if (request.pieces.size() < 2 || std::ranges::none_of(request.entries, fills)) return;
   base::LargeVector<Use> uses;
   uses.reserve(request.pieces.size());
   const std::vector<const Entry*> arrays = boxed_arrays(request);

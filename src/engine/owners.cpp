@@ -5,7 +5,11 @@
 namespace headrace::engine {
 
 void Owners::keep(Span::Owner owner, bool pageable) {
-  (pageable ? pageable_ : others_).push_back(std::move(owner));
+  std::vector<Span::Owner>& kept = pageable ? pageable_ : others_;
+  // Ranges of many files in one span would otherwise keep it once for each.
+  const bool known =
+      !kept.empty() && !kept.back().owner_before(owner) && !owner.owner_before(kept.back());
+  if (!known) kept.push_back(std::move(owner));
 }
 
 void Owners::drop_all() {

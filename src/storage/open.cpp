@@ -30,6 +30,7 @@ std::shared_ptr<Backend> open(const std::string& location, const OpenOptions& op
 std::string anchored(const std::string& location) {
   if (remote::is_url(location)) return location;
   local::check_name(location);
+  if (location.starts_with('/')) return location;
   std::error_code error;
   const auto path = std::filesystem::absolute(location, error);
   return error ? location : path.string();  // Opening it will say what is wrong.

@@ -96,3 +96,24 @@ def test_a_call_that_raises_adds_nothing(tmp_path, change, error, message):
     assert not new.exists()
     assert batch.write(new, b"12").submit().result() == 6
     assert new.read_bytes() == b"12"
+
+
+def test_a_list_that_is_given_again_is_read_again(tmp_path):
+    class Moving:
+        def __fspath__(self):
+            return str(tmp_path / self.name)
+
+    batch, moving, locations = hr.Batch(), Moving(), [None]
+    for name in "abcd":
+        moving.name = name
+        locations[0] = tmp_path / name if name in "ab" else moving
+        batch.write_ranges(locations, name.encode(), [0], 1, location_indices=[0])
+    assert batch.submit().result() == 4
+    assert [(tmp_path / name).read_text() for name in "abcd"] == list("abcd")
+
+
+def test_keywords_apply_to_the_list_of_their_own_call(path):
+    batch, locations = hr.Batch(), [path]
+    for route in ("buffered", "mapped"):
+        batch.read_ranges(locations, bytearray(8), [0], 8, location_indices=[0], route=route)
+    assert set(batch.submit().report.routes) == {"buffered", "mapped"}
