@@ -102,6 +102,19 @@ USUAL_NAMES = {
 NEEDS_A_LISTING = {
     "a stale index and other shards": {INDEX: STALE} | shards(USUAL, 1),
     "a stale index and another name": {INDEX: STALE, "consolidated.safetensors": RIGHT},
+    "a stale index and a file with its tensors": {INDEX: STALE, "merged.safetensors": RIGHT},
+    "a stale index and its own name": {
+        "x.safetensors.index.json": index(c=ONE),
+        "x.safetensors": RIGHT,
+    },
+    "another format, converted": {"pytorch_model.bin": b"PK", "pytorch_model.safetensors": RIGHT},
+    "another format and a variant": {"pytorch_model.bin": b"PK", "model.fp16.safetensors": RIGHT},
+    "another format's index and a file with its tensors": {
+        "pytorch_model.bin.index.json": index(a="pytorch_model-00001-of-00001.bin"),
+        "pytorch_model-00001-of-00001.bin": b"PK",
+        "merged.safetensors": RIGHT,
+    },
+    "a .bin that is no model": {"training_args.bin": b"PK", "x.safetensors": RIGHT},
     "a stale index and a variant": {INDEX: STALE, "model.fp16.safetensors": RIGHT},
     "the model's shards before another name": {"consolidated.safetensors": WRONG}
     | shards(USUAL, 1),
@@ -266,6 +279,30 @@ def test_a_bad_configured_name_is_not_passed_over(local, files, error, cause):
 def test_a_missing_shard_is_named(request, place, files):
     with pytest.raises(FileNotFoundError, match="-of-"):
         load(request.getfixturevalue(place)(files))
+
+
+@pytest.mark.parametrize("place", ["local", "bucket"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        INDEX,
+        f"{UNET}.safetensors.index.json",
+        "x.safetensors.index.json",
+        "pytorch_model.bin",
+        "pytorch_model.fp16.bin",
+        "pytorch_model.bin.index.json",
+        "pytorch_model-00001-of-00002.bin",
+        f"{UNET}.bin",
+        "adapter_model.bin",
+        "tf_model.h5",
+        "consolidated.00.pth",
+    ],
+)
+def test_a_side_file_does_not_stand_in_for_the_model(request, place, model):
+    folder = request.getfixturevalue(place)({model: STALE, "head.safetensors": weights(a=1)})
+    with pytest.raises(ValueError, match=f"model is '{model}'.*'head.safetensors'"):
+        load(folder)
+    assert load(f"{folder}/head.safetensors") == {"a": 1}
 
 
 def test_a_server_that_has_no_usual_name_or_refuses(http, server):

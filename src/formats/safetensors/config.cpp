@@ -1,8 +1,7 @@
 #include "formats/safetensors/config.hpp"
 
-#include "formats/safetensors/index.hpp"
 #include "formats/safetensors/json.hpp"
-#include "formats/safetensors/shard_name.hpp"
+#include "formats/safetensors/model_folder.hpp"
 
 namespace headrace::safetensors {
 namespace {
@@ -15,9 +14,7 @@ bool mentions_weights(std::string config) {
   return config.find(weights_key) != std::string::npos;
 }
 
-}  // namespace
-
-std::optional<std::string> configured_weights(std::string_view config) {
+std::optional<std::string> weights_named_in(std::string_view config) {
   if (!mentions_weights(std::string(config))) return {};
   std::optional<std::string> name;
   const auto visit = [&](JsonPath path, const JsonValue& value) {
@@ -31,6 +28,20 @@ std::optional<std::string> configured_weights(std::string_view config) {
   };
   walk_json(with_finite_numbers(std::string(config)), "the configuration", visit);
   return name;
+}
+
+}  // namespace
+
+std::optional<std::string> configured_weights(const Location& config) {
+  std::string text;
+  try {
+    text = read_json(config.open());
+  } catch (const IoError& error) {
+    // A link to nothing, or a folder, configures nothing. A local "forbidden" means what it says.
+    if (!may_be_missing(error) || (config.is_local() && error.code() == EACCES)) throw;
+  }
+  return explaining([&] { return base::format("cannot load '{}'", config.name()); },
+                    [&] { return weights_named_in(text); });
 }
 
 }  // namespace headrace::safetensors

@@ -1,6 +1,7 @@
 #include "formats/safetensors/conventions.hpp"
 
 #include <algorithm>
+#include <array>
 #include <iterator>
 #include <map>
 #include <set>
@@ -19,6 +20,35 @@ struct Candidate {
 };
 
 using Candidates = std::vector<Candidate>;
+
+constexpr std::array conventional_stems = {transformers_stem, diffusers_stem, peft_stem,
+                                           mistral_stem};
+
+/// What `conventional_stem` gives for weights in another format.
+std::string_view stem_in_other_format(std::string_view file) {
+  struct Format {
+    std::string_view start;
+    std::string_view suffix;
+    std::string_view stem;
+  };
+  static constexpr std::array<Format, 7> formats = {{
+      {"pytorch_model", ".bin", transformers_stem},
+      {"tf_model", ".h5", transformers_stem},
+      {"flax_model", ".msgpack", transformers_stem},
+      {diffusers_stem, ".bin", diffusers_stem},
+      {"diffusion_flax_model", ".msgpack", diffusers_stem},
+      {peft_stem, ".bin", peft_stem},
+      {mistral_stem, ".pth", mistral_stem},
+  }};
+  for (const auto& [start, suffix, stem] : formats) {
+    if (!file.starts_with(start) || file.find_first_of(".-", start.size()) != start.size())
+      continue;
+    const bool is_index =
+        file.ends_with(".json") && file.find(std::string(suffix) + ".index") != std::string::npos;
+    if (is_index || file.ends_with(suffix)) return stem;
+  }
+  return {};
+}
 
 /// Most count from 1 to N, and gpt-oss from 0 to N. So 0 to N - 1 may lack the last.
 std::string flaw_in(std::vector<std::size_t> numbers, std::size_t count) {
@@ -70,7 +100,10 @@ class Chooser {
         std::ranges::move(by_library(peft_stem), std::back_inserter(found));
       }
     }
-    if (found.empty()) found = by_any_name();
+    if (found.empty()) {
+      found = by_any_name();
+      if (found.size() == 1 && found.front().flaw.empty()) refuse_side_file(found.front());
+    }
     // Loading through it will name a shard that is missing.
     if (found.empty() && !stale_.empty()) return {stale_.front()};
     if (found.empty()) refuse_empty();
@@ -83,16 +116,7 @@ class Chooser {
   std::optional<std::string> configured() {
     const std::string name(config_file);
     if (!variant_.empty() || !folder_.has(name)) return {};
-    const Location config = folder_.file(name);
-    std::string text;
-    try {
-      text = read_json(config.open());
-    } catch (const IoError& error) {
-      // A link to nothing, or a folder, configures nothing.
-      if (error.code() != ENOENT && error.code() != EISDIR) throw;
-    }
-    return explaining([&] { return base::format("cannot load '{}'", config.name()); },
-                      [&] { return configured_weights(text); });
+    return configured_weights(folder_.file(name));
   }
 
   std::set<std::string> shards_listed_by(const std::string& index) {
@@ -181,6 +205,36 @@ class Chooser {
     return found;
   }
 
+  bool holds_tensors_of(const Candidate& candidate, const std::string& index) {
+    return std::ranges::includes(folder_.tensors_of(candidate.files), folder_.tensors_of({index}));
+  }
+
+  /// A value head or an optimizer's state is not the model merely because the model cannot be had.
+  void refuse_side_file(const Candidate& sole) {
+    if (!conventional_stem(sole.files.front()).empty()) return;
+    const auto refuse_beside = [&](const std::string& model, std::string_view obstacle) {
+      refuse(base::format(
+          "its model is {}, {}, and nothing shows that {} holds the same tensors: name that file "
+          "to load it",
+          quote(model), obstacle, quote(sole.files.front())));
+    };
+    for (const std::string& index : stale_) {
+      if (parse_index_name(index) == sole.name || holds_tensors_of(sole, index)) continue;
+      refuse_beside(index, "whose shards are missing");
+    }
+    std::vector<std::string> others;
+    for (const std::string& file : folder_.names()) {
+      if (stem_in_other_format(file).empty()) continue;
+      // A converter keeps the name, and an index in any format lists the tensors.
+      if (file.starts_with(sole.name.stem + ".") ||
+          (file.ends_with(".json") && holds_tensors_of(sole, file))) {
+        return;
+      }
+      others.push_back(file);
+    }
+    if (!others.empty()) refuse_beside(others.back(), "which is in another format");
+  }
+
   [[noreturn]] void refuse(std::string_view problem) const {
     base::fail("cannot load '{}': {}", folder_.location().name(), problem);
   }
@@ -225,6 +279,20 @@ class Chooser {
 };
 
 }  // namespace
+
+std::string_view conventional_stem(const std::string& file) {
+  std::optional<CheckpointName> name = parse_index_name(file);
+  if (const std::optional<ShardName> shard = parse_shard_name(file)) {
+    name = shard->checkpoint();
+  } else if (file.ends_with(file_suffix)) {
+    name = CheckpointName::parse(file.substr(0, file.size() - file_suffix.size()));
+  }
+  if (!name) return stem_in_other_format(file);
+  for (const std::string_view stem : conventional_stems) {
+    if (name->stem == stem) return stem;
+  }
+  return {};
+}
 
 std::vector<std::string> choose_checkpoint(ModelFolder& folder, const std::string& variant) {
   return Chooser(folder, variant).choose();

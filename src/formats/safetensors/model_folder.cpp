@@ -8,14 +8,12 @@
 #include "headrace/safetensors.hpp"
 
 namespace headrace::safetensors {
-namespace {
 
-/// None where a server has no listings, or lets us read but not list.
 std::optional<std::vector<std::string>> list_files(const Location& folder) {
   try {
     std::vector<std::string> names;
     for (remote::Entry& entry : remote::list(folder)) {
-      if (!entry.is_folder && !entry.name.starts_with('.')) names.push_back(std::move(entry.name));
+      if (!entry.is_folder) names.push_back(std::move(entry.name));
     }
     return names;
   } catch (const UnsupportedOperation&) {
@@ -26,8 +24,6 @@ std::optional<std::vector<std::string>> list_files(const Location& folder) {
     return {};
   }
 }
-
-}  // namespace
 
 ModelFolder::ModelFolder(const Location& location) : location_(location) {
   if (auto names = list_files(location)) {

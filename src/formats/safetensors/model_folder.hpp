@@ -16,6 +16,9 @@ namespace headrace::safetensors {
 
 using tensors::may_be_missing;
 
+/// Sorted, without subfolders. None where a server has no listings, or lets us read but not list.
+std::optional<std::vector<std::string>> list_files(const Location& folder);
+
 /// One look at a folder: a listing of a local one or a bucket's, or else a request for each name.
 class ModelFolder {
  public:

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "formats/safetensors/shard_name.hpp"
-#include "headrace/remote.hpp"
+#include "formats/safetensors/model_folder.hpp"
 
 namespace headrace::safetensors {
 namespace {
@@ -19,12 +18,13 @@ void add_first_parts(const WeightMap& weight_map, std::set<std::string>& names) 
 
 }  // namespace
 
-OldFiles::OldFiles(const Location& index, std::string stem) : stem_(std::move(stem)) {
-  namespace fs = std::filesystem;
-  const fs::path path = index.name();
-  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
-  for (remote::Entry& entry : remote::list(folder)) {
-    if (!entry.is_folder) names_.insert(std::move(entry.name));
+OldFiles::OldFiles(const Location& index, std::string stem)
+    : stem_(std::move(stem)), is_local_(index.is_local()) {
+  const std::filesystem::path path = index.name();
+  const Location folder = is_local_ && !path.has_parent_path() ? "." : index.sibling("");
+  if (const auto files = list_files(folder)) {
+    has_listing_ = true;
+    names_.insert(files->begin(), files->end());
   }
 
   for (const std::string& name : names_) {
@@ -40,7 +40,15 @@ OldFiles::OldFiles(const Location& index, std::string stem) : stem_(std::move(st
   lists_all_ = !own;
   if (!own) return;
   add_first_parts(*own, listed_);
-  for (const auto& [tensor, shard] : *own) old_tensors_.emplace(shard, tensor);
+  add_tensors(*own);
+}
+
+void OldFiles::add_tensors(const WeightMap& weight_map) {
+  for (const auto& [tensor, shard] : weight_map) {
+    old_tensors_.emplace(shard, tensor);
+    // On a server, another save may have added it since the listing.
+    if (!is_local_ && shard.find('/') == std::string::npos) names_.insert(shard);
+  }
 }
 
 bool OldFiles::has_weights() const {
@@ -51,10 +59,10 @@ bool OldFiles::is_listed(const std::string& name) const {
   return is_kept(name) || lists_all_ || listed_.contains(name);
 }
 
-void OldFiles::add_former_index(const Location& index) {
-  for (const auto& [tensor, shard] : listed_by(index).value_or(WeightMap())) {
-    old_tensors_.emplace(shard, tensor);
-  }
+bool OldFiles::add_former_index(const Location& index) {
+  const std::optional<WeightMap> former = listed_by(index);
+  if (former) add_tensors(*former);
+  return former.has_value();
 }
 
 std::vector<std::string> OldFiles::outdated_shards(const NewCheckpoint& checkpoint) const {
@@ -68,10 +76,12 @@ std::vector<std::string> OldFiles::outdated_shards(const NewCheckpoint& checkpoi
     }
     const auto shard = parse_shard_name(name);
     const auto [first, last] = old_tensors_.equal_range(name);
-    if ((shard && shard->checkpoint().text() == stem_) ||
-        (first != last && (shard || std::all_of(first, last, is_replaced)))) {
-      outdated.push_back(name);
-    }
+    const bool is_alike = shard && shard->checkpoint().text() == stem_;
+    // Without a listing, nothing is known of other indexes that may keep a file.
+    const bool was_part =
+        first != last &&
+        (is_alike || (has_listing_ && (shard || std::all_of(first, last, is_replaced))));
+    if (was_part || (is_alike && (is_local_ || shard->tag.empty()))) outdated.push_back(name);
   }
   return outdated;
 }

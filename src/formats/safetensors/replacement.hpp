@@ -37,6 +37,10 @@ void replace_checkpoint(const Location& location, NewCheckpoint checkpoint);
 void replace_in_folder(const Location& index, const std::string& stem,
                        const NewCheckpoint& checkpoint);
 
+/// The same for a folder of a store.
+void replace_on_server(const Location& index, const std::string& stem,
+                       const NewCheckpoint& checkpoint);
+
 /// Empty if the index is missing or is not one. Nothing is known of one that cannot be read.
 std::optional<WeightMap> listed_by(const Location& index);
 

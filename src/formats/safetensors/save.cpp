@@ -75,6 +75,7 @@ void save_from(const std::vector<NamedView>& tensors, const Location& location,
   const std::vector<Contents> files = explaining(context, [&] { return divide(tensors, options); });
   tensors::Writer writer(files, options.after, options.progress);
   if (!explaining(context, [&] { return is_model(location, options); })) {
+    refuse_hidden_file(location);
     return writer.save(files.front(), location);
   }
 
