@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "engine/file_state.hpp"
-#include "engine/ordered/submit.hpp"
+#include "engine/stream/submit.hpp"
 #include "engine/transfer.hpp"
 #include "storage/versioned_store.hpp"
 

@@ -8,10 +8,10 @@
 #include "base/failure.hpp"
 #include "cuda/gate.hpp"
 #include "cuda/lane.hpp"
-#include "engine/ordered/submit.hpp"
 #include "engine/overlap.hpp"
+#include "engine/stream/submit.hpp"
 #include "engine/transfer.hpp"
-#include "engine/watcher.hpp"
+#include "engine/workers/watcher.hpp"
 
 namespace headrace {
 namespace {

@@ -1,9 +1,11 @@
 #include "headrace/file.hpp"
 
+#include <algorithm>
+
 #include "base/failure.hpp"
 #include "engine/file_state.hpp"
-#include "engine/ordered/stream_call.hpp"
-#include "engine/ordered/submit.hpp"
+#include "engine/stream/stream_call.hpp"
+#include "engine/stream/submit.hpp"
 #include "engine/transfer.hpp"
 #include "storage/remote/remote.hpp"
 #include "storage/spelling.hpp"
@@ -20,6 +22,19 @@ engine::Request one_piece(const File& file, Direction direction, const Span& spa
   request.add(0, {.file = detail::FileState::of(file)}, direction, span,
               {{&offset, 1}, {&size, 1}});
   return request;
+}
+
+/// The furthest end of the unfinished writes, or 0: what a read of every byte would wait for.
+std::uint64_t end_of_writes(const std::shared_ptr<detail::FileState>& file) {
+  if (!file->has_order()) return 0;  // An upload counts them itself.
+  engine::Request whole;
+  whole.targets.push_back({.file = file, .reads = true});
+  whole.entries.push_back({.span = {}, .count = 1});
+  whole.pieces.push_back({.offset = 0, .size = base::max_file_size, .address = 0, .entry = 0});
+  const auto position = engine::Position::take(whole, {});
+  const auto leave = [](engine::Position* taken) { taken->leave(); };
+  const std::unique_ptr<engine::Position, decltype(leave)> at_end(position.get(), leave);
+  return position->furthest_write(0);
 }
 
 FileStamp stamp_of(storage::Backend& backend) {
@@ -82,7 +97,13 @@ Route File::route() const noexcept {
 
 bool File::atomic() const noexcept { return state_ && state_->options.atomic; }
 bool File::closed() const noexcept { return !state_ || state_->closed(); }
-std::uint64_t File::size() const { return detail::FileState::of(*this)->backend()->size(); }
+
+std::uint64_t File::size() const {
+  const auto backend = detail::FileState::of(*this)->backend();
+  // In this order, as a write that ends in between is then counted by the backend.
+  const std::uint64_t submitted = end_of_writes(state_);
+  return std::max(submitted, backend->size());
+}
 
 bool File::serves_ranges() const {
   const auto backend = detail::FileState::of(*this)->backend();

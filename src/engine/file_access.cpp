@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "engine/file_state.hpp"
+#include "storage/remote/checkable.hpp"
 
 namespace headrace::engine {
 
@@ -18,6 +19,12 @@ std::shared_ptr<const void> without_read_ahead(const File& file) {
 
 bool is_to_be_verified(const File& file) {
   return detail::FileState::of(file)->options.remote.verify;
+}
+
+void finish_check(const File& file, bool all_is_wanted) {
+  const auto backend = detail::FileState::of(file)->backend();
+  auto* const object = dynamic_cast<storage::remote::Checkable*>(backend->remote());
+  if (object != nullptr) object->finish_check(all_is_wanted);
 }
 
 storage::Identity identity_of(const File& file) {

@@ -16,6 +16,10 @@ storage::Identity identity_of(const File& file);
 /// Whether it was opened with the option `verify`, which takes a read of every byte.
 bool is_to_be_verified(const File& file);
 
+/// Ends a load: checks what was read of an object against the store's checksum, for which it may
+/// fetch more. Without `verify` it does so only if nearly all was read, or `all_is_wanted`.
+void finish_check(const File& file, bool all_is_wanted = false);
+
 /// While the result lives, the kernel fetches only what reads of this file ask for. It otherwise
 /// takes neighbouring reads for a scan, and fetches up to the disk's `read_ahead_kb` beyond them.
 [[nodiscard]] std::shared_ptr<const void> without_read_ahead(const File& file);

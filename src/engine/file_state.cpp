@@ -4,6 +4,7 @@
 #include "base/logging.hpp"
 #include "base/settings.hpp"
 #include "cuda/context_state.hpp"
+#include "storage/remote/checkable.hpp"
 #include "storage/remote/name.hpp"
 #include "storage/remote/remote.hpp"
 #include "storage/remote/upload.hpp"
@@ -43,6 +44,15 @@ FileState::FileState(const std::string& name, const OpenOptions& how)
       path(lasting_name(name, how)),
       options(completed(name, how)),
       backend_(storage::open(storage::remote::is_url(name) ? path : name, options)) {}
+
+FileState::~FileState() {
+  auto* const object = dynamic_cast<storage::remote::Checkable*>(backend_.get());
+  if (object != nullptr && object->owes_check()) {
+    base::log(LogLevel::error, "'{}' is not verified: it was read in part, and never closed",
+              location);
+  }
+  local_.destroy();
+}
 
 const std::shared_ptr<FileState>& FileState::of(const File& file) {
   if (!file.state_) base::fail("the file has been moved from");

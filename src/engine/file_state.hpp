@@ -9,7 +9,7 @@
 #include "base/fork.hpp"
 #include "engine/file_order/position.hpp"
 #include "engine/in_flight.hpp"
-#include "engine/window.hpp"
+#include "engine/stages/window.hpp"
 #include "headrace/file.hpp"
 #include "headrace/location.hpp"
 #include "storage/backend.hpp"
@@ -23,7 +23,7 @@ class FileState {
   FileState(const std::string& name, const OpenOptions& how);
   FileState(const FileState&) = delete;
   FileState& operator=(const FileState&) = delete;
-  ~FileState() { local_.destroy(); }
+  ~FileState();
 
   /// Throws InvalidArgument if `file` has been moved from.
   static const std::shared_ptr<FileState>& of(const File& file);

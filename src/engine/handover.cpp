@@ -36,10 +36,10 @@ void Handover::note_planned(const Job& job) {
   uses_staging_ = !on_stream_threads_ && std::ranges::any_of(job.tasks(), is_staged);
 }
 
-void Handover::note_moving(const std::shared_ptr<Sweep>& tasks) {
+void Handover::note_moving(const std::shared_ptr<ParallelLoop>& tasks) {
   if (position_ == nullptr) return;
   const std::lock_guard lock(mutex_);
-  sweep_ = tasks;
+  loop_ = tasks;
   state_ = State::moving;
 }
 
@@ -49,24 +49,24 @@ bool Handover::end_tasks() noexcept {
   return std::exchange(state_, State::busy) != State::shared;
 }
 
-void Handover::post(const std::shared_ptr<Sweep>& sweep, unsigned tickets, bool brief) {
+void Handover::post(const std::shared_ptr<ParallelLoop>& loop, unsigned tickets, bool brief) {
   bool on_stream_threads = false;
   if (position_ != nullptr) {
     const std::lock_guard lock(mutex_);
-    sweep_ = sweep;
+    loop_ = loop;
     tickets_ = tickets;
     on_stream_threads = on_stream_threads_;
   }
   Workers& workers = on_stream_threads ? Workers::for_streams() : Workers::instance();
-  workers.post(sweep, tickets, brief, pool_size_);
+  workers.post(loop, tickets, brief, pool_size_);
 }
 
 // The tickets that the workers hold stay good: whoever comes first takes the next number.
 void Handover::move_to_stream_threads() {
   on_stream_threads_ = true;
   position_->note_in_stream();
-  if (const auto sweep = sweep_.lock()) {
-    Workers::for_streams().post(sweep, tickets_, /*brief=*/false, pool_size_);
+  if (const auto loop = loop_.lock()) {
+    Workers::for_streams().post(loop, tickets_, /*brief=*/false, pool_size_);
   }
 }
 
@@ -81,7 +81,7 @@ Handover::Taken Handover::take() {
     state_ = State::taken;
     return Taken::job;
   }
-  const std::shared_ptr<Sweep> tasks = state_ == State::moving ? sweep_.lock() : nullptr;
+  const std::shared_ptr<ParallelLoop> tasks = state_ == State::moving ? loop_.lock() : nullptr;
   if (!tasks) return Taken::nothing;
   state_ = State::shared;
   lock.unlock();

@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "engine/job.hpp"
-#include "engine/sweep.hpp"
+#include "engine/workers/parallel_loop.hpp"
 
 namespace headrace::engine {
 
@@ -35,13 +35,13 @@ class Handover {
   void note_waiting();
   void note_past_gate();
   void note_planned(const Job& job);
-  void note_moving(const std::shared_ptr<Sweep>& tasks);
+  void note_moving(const std::shared_ptr<ParallelLoop>& tasks);
   /// When the workers have done with the tasks, and again when a stream has, if one took some.
   /// Returns true the last time.
   bool end_tasks() noexcept;
 
-  /// Gives a sweep to the threads that now serve the transfer.
-  void post(const std::shared_ptr<Sweep>& sweep, unsigned tickets, bool brief);
+  /// Gives a loop to the threads that now serve the transfer.
+  void post(const std::shared_ptr<ParallelLoop>& loop, unsigned tickets, bool brief);
 
   /// What the caller of `take` has to put into a stream.
   enum class Taken : std::uint8_t {
@@ -57,7 +57,7 @@ class Handover {
   enum class State : std::uint8_t {
     busy,     ///< In a step, or between two that follow at once.
     waiting,  ///< For its gate, its position or a first worker. It has touched no file.
-    moving,   ///< Its tasks are being handed out by `sweep_`.
+    moving,   ///< Its tasks are being handed out by `loop_`.
     shared,   ///< Both the workers and a stream have yet to end their tasks.
     taken,
   };
@@ -73,7 +73,7 @@ class Handover {
   bool past_gate_ = false;
   bool uses_staging_ = false;  // Whose slots may be held by workers that wait for CUDA.
   bool on_stream_threads_ = false;
-  std::weak_ptr<Sweep> sweep_;  // The latest.
+  std::weak_ptr<ParallelLoop> loop_;  // The latest.
   unsigned tickets_ = 1;
 };
 

@@ -9,11 +9,11 @@
 #include "cuda/driver.hpp"
 #include "engine/copy_backend.hpp"
 #include "engine/file_state.hpp"
-#include "engine/movers/cufile_calls.hpp"
 #include "engine/overlap.hpp"
 #include "engine/remote/claims.hpp"
 #include "engine/remote/foresight.hpp"
 #include "engine/sort.hpp"
+#include "engine/stages/cufile_calls.hpp"
 #include "engine/stretches.hpp"
 #include "storage/remote/remote.hpp"
 #include "storage/store.hpp"
@@ -235,7 +235,7 @@ std::span<const Run> Job::set_remote_runs_apart() {
 }
 
 const char* Job::obstacle_to_stream(std::span<const Task> tasks) const {
-  // A stream writes host memory before its turn, and a GPU's after.
+  // A stream takes the tasks of one kind together.
   const auto jumps = [](const Task& last, const Task& task) {
     return task.chained && task.direction == Direction::write &&
            (task.place != last.place || task.way != last.way);

@@ -8,10 +8,10 @@
 #include "engine/budgets.hpp"
 #include "engine/outcome.hpp"
 #include "engine/planner.hpp"
-#include "engine/queued_write.hpp"
 #include "engine/request.hpp"
+#include "engine/stages/window.hpp"
+#include "engine/stream/queued_write.hpp"
 #include "engine/tuning.hpp"
-#include "engine/window.hpp"
 
 namespace headrace::engine {
 

@@ -3,9 +3,10 @@
 #include "base/logging.hpp"
 #include "engine/admission.hpp"
 #include "engine/handover.hpp"
-#include "engine/movers/mover.hpp"
+#include "engine/opening.hpp"
 #include "engine/remote/traffic.hpp"
-#include "engine/watcher.hpp"
+#include "engine/workers/watcher.hpp"
+#include "engine/workers/worker_driver.hpp"
 #include "headrace/error.hpp"
 #include "headrace/interrupt.hpp"
 
@@ -100,8 +101,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   Then then_on_worker(Step next) {
     return [self = shared_from_this(), next] {
       try {
-        self->post(
-            self->sweep(1, [](Sweep::Cursor& cursor) { cursor.next(); }, self->then(next)), 1, 1);
+        self->post(ParallelLoop::only(self->then(next)), 1, 1);
       } catch (...) {
         self->outcome_->fail(std::current_exception());
         if (self->handover_.resume()) self->complete();
@@ -145,7 +145,8 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   }
 
   void await_position() {
-    if (position_ == nullptr) return job_->planned() ? move_planned() : open_files();
+    if (position_ == nullptr)
+      return job_->planned() ? move_planned() : then_on_worker(&Transfer::open)();
     handover_.note_past_gate();
     const Then wake = then_on_worker(&Transfer::begin_when_due);
     handover_.note_waiting();
@@ -153,35 +154,13 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     if (outcome_->stopping() || !position_->call_when_due(wake)) wake();
   }
 
-  void begin_when_due() {
-    if (job_->planned()) return move_planned();
-    job_->names_remote() || !job_->unopened().empty() ? open_files() : create_files();
-  }
+  void begin_when_due() { job_->planned() ? move_planned() : open(); }
 
-  void open_files() {
-    if (!job_->names_remote()) return open_paths();
-    open_remote(*job_, then_on_worker(&Transfer::open_paths));
-  }
-
-  // Missing files are created only once nothing else stands in the way.
-  void open_paths() { open_each(job_->unopened(), /*create=*/false, &Transfer::create_files); }
-
-  void create_files() {
-    job_->clamp();
-    auto missing = job_->unopened();
-    if (missing.empty()) return plan();
-    open_each(std::move(missing), /*create=*/true, &Transfer::plan);
-  }
-
-  /// Goes through a worker even with nothing to open, as the next step may block.
-  void open_each(std::vector<std::uint32_t> targets, bool create, Step next) {
-    const std::size_t count = std::max<std::size_t>(targets.size(), 1);
-    const auto open = [job = job_.get(), create, all = std::move(targets)](Sweep::Cursor& cursor) {
-      while (const auto number = cursor.next()) {
-        if (!all.empty()) job->open(all[*number], create);
-      }
+  void open() {
+    const auto post_loop = [self = shared_from_this()](const auto& loop, unsigned workers) {
+      self->post(loop, workers, workers);
     };
-    post(sweep(count, open, then(next)), count, job_->resources().widest());
+    open_files(*job_, post_loop, then(&Transfer::plan));
   }
 
   void plan() {
@@ -200,14 +179,16 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
                 count, job_->workers());
     }
     if (position_ != nullptr) permits_.track(job_->tasks());
-    const auto visit = [this, job = job_.get(), tasks = std::span(job_->tasks())](
-                           Sweep::Cursor& cursor) { move_tasks(*job, tasks, permits_, cursor); };
+    const auto visit = [this, job = job_.get(),
+                        tasks = std::span(job_->tasks())](ParallelLoop::Cursor& cursor) {
+      move_tasks(*job, tasks, permits_, cursor);
+    };
     if (job_->has_remote_half()) {
       const auto start = [this, count, visit](std::size_t half, const Done& done) {
         if (half == 0) return move_remote(*job_, [done] { done(nullptr); });
         local_half_ended_ = done;
         count == 0 ? then_end_tasks()()
-                   : share_out(sweep(count, visit, then_end_tasks()), count, /*here=*/false);
+                   : share_out(loop(count, visit, then_end_tasks()), count, /*here=*/false);
       };
       fan_out(2, 2, *outcome_, start, then_on_worker(&Transfer::finish));
     } else if (count == 0) {
@@ -217,9 +198,9 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
           on_caller ? outcome_->progress().total <= most_bytes_for_caller : count == 1;
       if (unclamped_ && count == 1) return move_unclamped();
       if (here && position_ == nullptr) {
-        return Sweep(count, outcome_, visit, [this] { step(&Transfer::finish); }).run_here();
+        return ParallelLoop(count, outcome_, visit, [this] { step(&Transfer::finish); }).run_here();
       }
-      share_out(sweep(count, visit, then_end_tasks()), count, here);
+      share_out(loop(count, visit, then_end_tasks()), count, here);
     }
   }
 
@@ -236,32 +217,33 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   }
 
   void move_unclamped() {
-    const auto visit = [this](Sweep::Cursor& cursor) {
+    const auto visit = [this](ParallelLoop::Cursor& cursor) {
       try {
         move_tasks(*job_, job_->tasks(), permits_, cursor);
       } catch (const EndOfFile&) {
         unclamped_ = false;  // The file has shrunk since its size was last asked for.
       }
     };
-    Sweep(1, outcome_, visit, [this] {
+    ParallelLoop(1, outcome_, visit, [this] {
       step(unclamped_ ? &Transfer::finish : &Transfer::plan_here);
     }).run_here();
   }
 
-  /// Once the tasks are moving, only their sweep may end the transfer, so this must not throw then.
-  void share_out(const std::shared_ptr<Sweep>& tasks, std::size_t count, bool here) {
+  /// Once the tasks are moving, only their loop may end the transfer, so this must not throw then.
+  void share_out(const std::shared_ptr<ParallelLoop>& tasks, std::size_t count, bool here) {
     const unsigned workers = job_->workers();
     if (!here && position_ != nullptr) Workers::instance().require_one();
     handover_.note_moving(tasks);
     here ? tasks->run_here() : post(tasks, count, workers);
   }
 
-  std::shared_ptr<Sweep> sweep(std::size_t count, std::function<void(Sweep::Cursor&)> visit,
-                               Then after) const {
-    return std::make_shared<Sweep>(count, outcome_, std::move(visit), std::move(after));
+  std::shared_ptr<ParallelLoop> loop(std::size_t count,
+                                     std::function<void(ParallelLoop::Cursor&)> visit,
+                                     Then after) const {
+    return std::make_shared<ParallelLoop>(count, outcome_, std::move(visit), std::move(after));
   }
 
-  void post(const std::shared_ptr<Sweep>& work, std::size_t count, unsigned workers) {
+  void post(const std::shared_ptr<ParallelLoop>& work, std::size_t count, unsigned workers) {
     handover_.post(work, static_cast<unsigned>(std::min<std::size_t>(count, workers)),
                    /*brief=*/count <= most_brief_tasks);
   }

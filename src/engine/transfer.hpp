@@ -5,7 +5,7 @@
 
 #include "cuda/gate.hpp"
 #include "engine/job.hpp"
-#include "engine/taken_tasks.hpp"
+#include "engine/stream/taken_tasks.hpp"
 #include "headrace/after.hpp"
 #include "headrace/future.hpp"
 

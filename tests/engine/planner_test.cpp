@@ -1,4 +1,4 @@
-// The planner and the layout of streams do no I/O, so their plans are checked against a model.
+// The planner and the grouped of streams do no I/O, so their plans are checked against a model.
 
 #include "engine/planner.hpp"
 
@@ -9,8 +9,8 @@
 #include <map>
 #include <random>
 
-#include "engine/ordered/layout.hpp"
 #include "engine/sort.hpp"
+#include "engine/stream/task_groups.hpp"
 #include "memory/staging_pool.hpp"
 
 namespace headrace::engine {
@@ -148,7 +148,7 @@ TEST(Planner, RandomPlansMoveEveryByteOnceAndStayInTheirSlots) {
     const std::vector<Task> tasks = plan_tasks(runs, limits);
 
     Coverage by_tasks;
-    Coverage by_loads;
+    Coverage by_groups;
     for (const Task& task : tasks) {
       std::vector<Placed> placed;
       place(runs, task, 0, task.filled, placed);
@@ -158,7 +158,7 @@ TEST(Planner, RandomPlansMoveEveryByteOnceAndStayInTheirSlots) {
       for (const auto& [run, extent] : placed) {
         payload += extent.payload;
         if (task.way == Way::staged) continue;
-        for (Coverage* coverage : {&by_tasks, &by_loads})
+        for (Coverage* coverage : {&by_tasks, &by_groups})
           coverage->add(run, extent.offset, extent.at, extent.size);
       }
       EXPECT_EQ(payload, task.payload);
@@ -166,15 +166,16 @@ TEST(Planner, RandomPlansMoveEveryByteOnceAndStayInTheirSlots) {
     EXPECT_EQ(by_tasks.joined(), wanted.joined());
 
     const std::uint64_t budget = random() % 2 == 0 ? 32 * MiB : 256 * MiB;
-    const Layout layout = lay_out(tasks, budget);
-    EXPECT_LE(layout.buffers * layout.buffer_bytes, memory::stream_share(budget));
-    for (const Load& load : layout.loads) {
+    const TaskGroups grouped = group_tasks(tasks, budget);
+    EXPECT_LE(grouped.buffers * grouped.buffer_bytes, memory::stream_share(budget));
+    for (const TaskGroup& group : grouped.groups) {
       std::vector<Placed> placed;
-      for (const auto& [task, at] : load.members) place(runs, *task, at, load.whole.filled, placed);
-      EXPECT_LE(load.whole.filled, layout.buffer_bytes);
-      cover(load.whole.segments, placed, by_loads);
+      for (const auto& [task, at] : group.members)
+        place(runs, *task, at, group.whole.filled, placed);
+      EXPECT_LE(group.whole.filled, grouped.buffer_bytes);
+      cover(group.whole.segments, placed, by_groups);
     }
-    EXPECT_EQ(by_loads.joined(), wanted.joined());
+    EXPECT_EQ(by_groups.joined(), wanted.joined());
   }
 }
 
@@ -216,11 +217,11 @@ TEST(Planner, KeepsSparseRangesOfAMappingInSeparateWindows) {
       2U);
 }
 
-TEST(Layout, CopiesALongPieceOnceForEachBuffer) {
+TEST(TaskGroups, CopiesALongPieceOnceForEachBuffer) {
   const auto tasks = plan(run_of({{0, GiB, kMemory, 0}}));
-  const Layout layout = lay_out(tasks, 256 * MiB);
-  EXPECT_EQ(layout.loads.size(), GiB / memory::stream_block_bytes);
-  for (const Load& load : layout.loads) EXPECT_EQ(load.whole.segments.size(), 1U);
+  const TaskGroups grouped = group_tasks(tasks, 256 * MiB);
+  EXPECT_EQ(grouped.groups.size(), GiB / memory::stream_block_bytes);
+  for (const TaskGroup& group : grouped.groups) EXPECT_EQ(group.whole.segments.size(), 1U);
 }
 
 TEST(SortBy, AgreesWithTheStandardSort) {

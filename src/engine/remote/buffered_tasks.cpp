@@ -6,10 +6,9 @@
 #include <optional>
 
 #include "cuda/lane.hpp"
-#include "engine/movers/mover.hpp"
-#include "engine/movers/slot_copy.hpp"
 #include "engine/remote/traffic.hpp"
-#include "engine/sweep.hpp"
+#include "engine/stages/slot_copy.hpp"
+#include "engine/workers/parallel_loop.hpp"
 #include "memory/staging_pool.hpp"
 #include "storage/remote/remote.hpp"
 
@@ -25,7 +24,11 @@ std::uint64_t room_for(const Task& task) {
 
 /// The memory's side of a task, and its counting.
 void move_in_memory(const Job& job, const Task& task, std::byte* buffer) {
-  if (task.place == 0) return move_on_host(job, task, buffer);
+  if (task.place == 0) {
+    const auto stage = host_stage(job, {{&task, buffer}});
+    stage->run_before();
+    return stage->run_after();
+  }
   const Context context = job.context_of(task);
   const memory::StagingPool::Slot slot = memory::StagingPool::instance().take();
   const SlotView view = slot->pin_for(context);
@@ -41,9 +44,9 @@ void move_in_memory(const Job& job, const Task& task, std::byte* buffer) {
 }
 
 /// Tasks of one direction.
-class TaskGroup {
+class BufferedTasks {
  public:
-  explicit TaskGroup(const Job& job) : job_(&job) {}
+  explicit BufferedTasks(const Job& job) : job_(&job) {}
 
   bool takes(const Task& task, std::uint64_t most_bytes) const {
     // Such a server sends the object from its start for every group.
@@ -81,14 +84,15 @@ class TaskGroup {
   Direction direction() const { return tasks_.front().task->direction; }
 
   void give_to_workers(const Then& then) noexcept {
-    const auto visit = [this](Sweep::Cursor& cursor) {
+    const auto visit = [this](ParallelLoop::Cursor& cursor) {
       while (const auto number = cursor.next()) {
         move_in_memory(*job_, *tasks_[*number].task, tasks_[*number].slot);
       }
     };
     const Resources& resources = job_->resources();
     Workers::instance().post(
-        std::make_shared<Sweep>(tasks_.size(), job_->outcome().shared_from_this(), visit, then),
+        std::make_shared<ParallelLoop>(tasks_.size(), job_->outcome().shared_from_this(), visit,
+                                       then),
         static_cast<unsigned>(std::min<std::size_t>(tasks_.size(), resources.widest())),
         /*brief=*/false, resources.pool_size());
   }
@@ -109,7 +113,7 @@ void move_through_buffers(const Job& job, Then then) {
     return std::tuple(task->direction, job.run_of(*task).target, task->extents.front().offset);
   });
   const std::uint64_t most_bytes = job.resources().staging_bytes / 2 / groups_at_once;
-  const auto groups = std::make_shared<std::vector<TaskGroup>>();
+  const auto groups = std::make_shared<std::vector<BufferedTasks>>();
   for (const Task* task : tasks) {
     if (groups->empty() || !groups->back().takes(*task, most_bytes)) groups->emplace_back(job);
     groups->back().add(*task);

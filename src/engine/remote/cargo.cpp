@@ -1,6 +1,6 @@
 #include "engine/remote/cargo.hpp"
 
-#include "engine/movers/slot_copy.hpp"
+#include "engine/stages/slot_copy.hpp"
 
 namespace headrace::engine {
 

@@ -13,8 +13,8 @@ using storage::Done;
 /// Runs on whichever thread ended the work, perhaps the caller's, and must not block or throw.
 using Then = std::function<void()>;
 
-/// A Sweep for work that holds no thread. Starts the numbers below `count` in order, with at most
-/// `width` unfinished, and fails the outcome with what they throw or report. `then` runs once,
+/// A ParallelLoop for work that holds no thread. Starts the numbers below `count` in order, with at
+/// most `width` unfinished, and fails the outcome with what they throw or report. `then` runs once,
 /// when all are done and `start` has returned.
 void fan_out(std::size_t count, std::size_t width, Outcome& outcome,
              std::function<void(std::size_t, const Done&)> start, Then then) noexcept;

@@ -8,8 +8,8 @@
 
 #include "engine/remote/fan_out.hpp"
 #include "engine/remote/tray.hpp"
-#include "engine/watcher.hpp"
-#include "engine/workers.hpp"
+#include "engine/workers/watcher.hpp"
+#include "engine/workers/workers.hpp"
 #include "storage/remote/transport.hpp"
 
 namespace headrace::engine {

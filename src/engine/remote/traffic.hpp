@@ -5,6 +5,7 @@
 
 #include "engine/job.hpp"
 #include "engine/remote/fan_out.hpp"
+#include "engine/stages/stage.hpp"
 
 /// A job's steps for its remote files. They return at once and hold no worker while they wait for
 /// the network. Each fails the job's outcome if need be, and then calls `then`, when nothing of it
@@ -16,11 +17,6 @@ void open_remote(const Job& job, Then then) noexcept;
 
 /// Moves and counts the job's remote runs.
 void move_remote(const Job& job, Then then) noexcept;
-
-struct TaskInSlot {
-  const Task* task;
-  std::byte* slot;
-};
 
 /// Moves the remote extents of tasks, which `Job::access` then only counts. Never calls CUDA.
 void move_remote(const Job& job, std::span<const TaskInSlot> tasks, Then then) noexcept;

@@ -7,8 +7,8 @@
 #include "engine/remote/fetches.hpp"
 #include "engine/remote/traffic.hpp"
 #include "engine/sort.hpp"
-#include "engine/sweep.hpp"
-#include "engine/watcher.hpp"
+#include "engine/workers/parallel_loop.hpp"
+#include "engine/workers/watcher.hpp"
 #include "memory/staging_pool.hpp"
 #include "storage/remote/remote.hpp"
 
@@ -80,7 +80,7 @@ class Consignment {
     auto slots = StagingPool::instance().lend(cargoes_.size(), /*briefly=*/false);
     if (slots.empty()) return false;
     const auto held = std::make_shared<std::vector<StagingPool::Slot>>(std::move(slots));
-    const auto copy = [this, held](Sweep::Cursor& cursor) {
+    const auto copy = [this, held](ParallelLoop::Cursor& cursor) {
       if (!cursor.next()) return;
       for (std::size_t i = 0; i < cargoes_.size(); ++i) fill(*(*held)[i], cargoes_[i]);
     };
@@ -89,7 +89,7 @@ class Consignment {
       storage::start_or_fail([&] { send(done); }, done);
     };
     Workers::instance().post(
-        std::make_shared<Sweep>(1, job_->outcome().shared_from_this(), copy, then), 1,
+        std::make_shared<ParallelLoop>(1, job_->outcome().shared_from_this(), copy, then), 1,
         /*brief=*/false, job_->resources().pool_size());
     return true;
   }

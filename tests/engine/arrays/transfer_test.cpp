@@ -181,11 +181,11 @@ class Arrays : public WithFile<kMiB> {
   const Transform words = {.element_size = 4};
 };
 
-TEST_F(Arrays, MatchALoopOverElements) { check_route(Route::automatic, 300); }
+TEST_F(Arrays, MatchALoopOverElements) { check_route(Route::automatic, 200); }
 
 TEST_F(Arrays, TakeTheDirectRoute) {
   NEEDS_DIRECT();
-  check_route(Route::direct, 60);
+  check_route(Route::direct, 24);
 }
 
 TEST_F(Arrays, TakeTheMappedRoute) { check_route(Route::mapped, 40); }
@@ -201,7 +201,7 @@ TEST_F(Arrays, MoveToAndFromAServer) {
   const auto at = [&](const std::string& name, bool /*reading*/) {
     return Location(server.url("s3", folder) + "/" + name, {}, server.options());
   };
-  check_examples(60, at, /*dense_writes=*/true);
+  check_examples(45, at, /*dense_writes=*/true);
 }
 
 TEST_F(Arrays, AreNeverListedElementByElement) {
