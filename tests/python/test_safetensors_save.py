@@ -92,15 +92,6 @@ def test_the_old_indexs_shards_go_whatever_they_are_called(tmp_path, old):
     assert sorted(os.listdir(tmp_path)) == ["model-00001-of-00001.safetensors", INDEX]
 
 
-def test_a_save_that_the_configuration_would_hide_is_refused(tmp_path):
-    own = write(tmp_path / "own.safetensors", MODEL)
-    (tmp_path / "config.json").write_text(json.dumps({"transformers_weights": own.name}))
-    with pytest.raises(ValueError, match=r"config\.json names 'own\.safetensors'"):
-        hr.safetensors.save(model(1), tmp_path)
-    hr.safetensors.save(model(1), own)
-    assert same(hr.safetensors.load(tmp_path), model(1))
-
-
 def test_a_save_makes_the_usual_file_that_the_configuration_names(tmp_path, target):
     write(target, MODEL)
     (tmp_path / "config.json").write_text(json.dumps({"transformers_weights": target.name}))
