@@ -4,7 +4,9 @@
 //
 // - For a block of the GPU's pool, the context. `record_stream` silently passes over a block with
 //   any other deleter, but does not look at the context, and a null one is never deleted.
-// - For all others, the deleter. The pool of pinned memory finds a block by its context.
+// - For most others, the deleter. The pool of pinned memory finds a block by its context.
+//
+// Shared memory needs both, so its storage is made to refuse a resize meanwhile.
 
 #include "kept_block.hpp"
 
@@ -32,11 +34,13 @@ struct StorageFields {
   std::atomic<void*> context;
   std::int8_t device_type;
   std::int64_t size;
+  bool size_is_symbolic;
+  std::atomic<bool> resizable;
 };
 
 /// What has been borrowed from a storage, for all who keep its block.
 struct BlockClaim {
-  enum class Borrowed : std::uint8_t { nothing, context, deleter };
+  enum class Borrowed : std::uint8_t { nothing, context, deleter, resizable };
 
   StorageFields* storage;
   void* data;
@@ -105,7 +109,8 @@ bool check_storage_layout() {
            ::dladdr(reinterpret_cast<void*>(fields.deleter.load()), &library) != 0;
   };
   return fits(own, samples[0]) && fits(foreign, samples[1]) && own.context == own.data &&
-         foreign.context != foreign.data && foreign.deleter != own.deleter;
+         foreign.context != foreign.data && foreign.deleter != own.deleter && own.resizable &&
+         !foreign.resizable;
 }
 
 bool storage_layout_is_known() {
@@ -115,25 +120,26 @@ bool storage_layout_is_known() {
   return *known;
 }
 
-/// Whether torch recognises a kind of storage by this deleter, which must then stay.
-bool marks_its_storage(BlockDeleter deleter, nb::handle storage) {
+/// torch tells by the deleter, so it is asked once for each.
+bool is_in_shared_memory(nb::handle storage, BlockDeleter deleter) {
   static auto& answers = *new std::unordered_map<BlockDeleter, bool>;
-  if (deleter == delete_unless_kept) return false;
   if (const auto found = answers.find(deleter); found != answers.end()) return found->second;
-  const bool marks = nb::cast<bool>(storage_helper("is_known_by_its_deleter")(storage));
-  if (fields_of(storage).deleter != deleter) return true;  // It has changed meanwhile.
-  return answers[deleter] = marks;
+  const bool shared = nb::cast<bool>(storage_helper("is_in_shared_memory")(storage));
+  if (fields_of(storage).deleter == deleter) answers[deleter] = shared;
+  return shared;
 }
 
 bool is_pooled_on_gpu(const StorageFields& storage, const void* context) {
   return storage.device_type == torch_cuda_type && context == storage.data;
 }
 
-bool borrow_field(BlockClaim& claim) {
+bool borrow_field(BlockClaim& claim, bool is_shared) {
   StorageFields& storage = *claim.storage;
   void* context = claim.context;
   BlockDeleter deleter = claim.deleter;
-  if (is_pooled_on_gpu(storage, context)) {
+  if (is_shared) {
+    if (storage.resizable.exchange(false)) claim.borrowed = Borrowed::resizable;
+  } else if (is_pooled_on_gpu(storage, context)) {
     if (storage.context.compare_exchange_strong(context, nullptr)) {
       claim.borrowed = Borrowed::context;
     }
@@ -158,7 +164,7 @@ bool return_field(BlockClaim& claim) {
   return returned;
 }
 
-BlockClaim* claim_block(StorageFields& storage) {
+BlockClaim* claim_block(StorageFields& storage, bool is_shared) {
   BlockClaims& claims = block_claims();
   const std::lock_guard lock(claims.mutex);
   void* const data = storage.data;
@@ -174,7 +180,7 @@ BlockClaim* claim_block(StorageFields& storage) {
   if (context == nullptr) return nullptr;
   BlockClaim& claim =
       claims.by_context.try_emplace(context, &storage, data, deleter, context).first->second;
-  if (!borrow_field(claim)) {
+  if (!borrow_field(claim, is_shared)) {
     claims.by_context.erase(context);
     return nullptr;
   }
@@ -187,6 +193,10 @@ void release_block(BlockClaim& claim, StorageFields& storage) {
   std::unique_lock lock(claims.mutex);
   if (--claim.keepers != 0) return;
   claim.storage = &storage;  // One that had the block before may be gone.
+  if (claim.borrowed == Borrowed::resizable) {
+    storage.resizable = true;
+    claim.borrowed = Borrowed::nothing;
+  }
   const bool ours = claim.borrowed != Borrowed::nothing && !return_field(claim);
   if (ours && claim.borrowed == Borrowed::deleter && !claim.deleted_by_torch) return;
   // A storage that has wrapped the block in an owner of its own still uses it.
@@ -220,8 +230,7 @@ KeptBlock::KeptBlock(nb::handle storage) {
   if (!storage_layout_is_known()) return;
   StorageFields& fields = fields_of(storage);
   if (fields.device_type == torch_cuda_type) watch_hand_overs();
-  if (marks_its_storage(fields.deleter, storage)) return;
-  claim_ = claim_block(fields);
+  claim_ = claim_block(fields, is_in_shared_memory(storage, fields.deleter));
   fields_ = &fields;
   storage_ = nb::borrow(storage);
 }
@@ -243,7 +252,8 @@ KeptBlock::~KeptBlock() {
 }
 
 bool KeptBlock::keeps(std::uintptr_t start) const noexcept {
-  return claim_ != nullptr && claim_->borrowed != Borrowed::nothing &&
+  const Borrowed borrowed = claim_ != nullptr ? claim_->borrowed.load() : Borrowed::nothing;
+  return (borrowed == Borrowed::context || borrowed == Borrowed::deleter) &&
          reinterpret_cast<std::uintptr_t>(claim_->data) == start;
 }
 

@@ -15,8 +15,8 @@ struct StorageFields;
 class KeptBlock {
  public:
   KeptBlock() = default;
-  /// Keeps nothing if the storage does not own a block, is in shared memory, or has a layout that
-  /// is not known here.
+  /// Keeps nothing if the storage does not own a block, or has a layout that is not known here. One
+  /// in shared memory refuses to be resized instead.
   explicit KeptBlock(nb::handle storage);
   KeptBlock(KeptBlock&& other) noexcept;
   KeptBlock& operator=(KeptBlock&& other) noexcept;

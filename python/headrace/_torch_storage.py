@@ -16,9 +16,7 @@ def sample_storages() -> tuple[Any, Any]:
     return torch.UntypedStorage(40, device="cpu"), foreign
 
 
-def is_known_by_its_deleter(storage: Any) -> bool:
-    """Whether it is in shared memory. A lazy clone is too, but gets a block of its own here."""
-    storage.data_ptr()
+def is_in_shared_memory(storage: Any) -> bool:
     return bool(storage.device.type == "cpu" and storage.is_shared())
 
 

@@ -274,11 +274,24 @@ def test_a_block_is_freed_once_by_its_last_user(cpu_torch, labelled, change):
     assert not is_mapped(address)
 
 
-def test_shared_memory_stays_shared(cpu_torch):
+def test_shared_memory_stays_shared_and_refuses_a_resize(cpu_torch):
     tensor = cpu_torch.ones(KiB).share_memory_()
-    view = hr.view(tensor)
+    before, view = fields(tensor), hr.view(tensor)
     assert tensor.is_shared()
-    assert view.address == tensor.data_ptr()
+    with pytest.raises(RuntimeError, match="not resizable"):
+        tensor.untyped_storage().resize_(0)
+    assert view.to_bytes() == np.ones(KiB, "float32").tobytes()
+    del view
+    assert fields(tensor) == before
+
+
+@pytest.mark.parametrize("size", [16, MiB])
+def test_filling_a_lazy_clone_leaves_its_original(cpu_torch, file, size):
+    original = cpu_torch.zeros(size, dtype=cpu_torch.uint8)
+    clone = original._lazy_clone()
+    assert file.read(clone) == size
+    assert clone.numpy().tobytes() == SAMPLE[:size]
+    assert not original.any()
 
 
 def test_a_block_that_goes_to_another_storage_is_not_freed(placed):
