@@ -44,10 +44,10 @@ class Folder:
         assert self.contents() == before
 
     def strays(self):
-        """The files that are neither an index nor a part of what loads."""
+        """The weights that are no part of what loads."""
         files = hr.safetensors.info(f"{self.store.root}/", **self.store.options).files
         loaded = {file.rsplit("/", 1)[1] for file in files}
-        return {name for name in self.store.names() if not name.endswith(".json")} - loaded
+        return {name for name in self.store.names() if name.endswith(".safetensors")} - loaded
 
 
 @pytest.fixture(params=WRITABLE)
@@ -222,12 +222,12 @@ def test_a_save_removes_the_shards_of_one_that_lost_a_race(bucket):
     lost, running = (f"model-00001-of-00001-{each}.safetensors" for each in (tag, "0" * 12))
     for name in (lost, running):
         bucket.put(name, encode(version(1)))
-    bucket.put(f".headrace-replaced-model-{tag}", json.dumps({"weight_map": {"a": lost}}).encode())
+    bucket.put(f".headrace-published-model-{tag}", json.dumps({"weight_map": {"a": lost}}).encode())
     bucket.save(2)
     assert bucket.strays() == {running}
 
 
-def test_saves_that_finish_together_leave_a_whole_checkpoint(bucket):
+def test_saves_that_finish_together_leave_a_whole_checkpoint_and_no_lasting_leak(bucket):
     together = threading.Barrier(2, timeout=60)
 
     def save(number):
@@ -243,3 +243,5 @@ def test_saves_that_finish_together_leave_a_whole_checkpoint(bucket):
         for first in range(0, 10, 2):
             list(pool.map(save, (first, first + 1)))
             assert bucket.load() in (version(first), version(first + 1))
+    bucket.save(10)
+    assert len(bucket.contents()) == 2

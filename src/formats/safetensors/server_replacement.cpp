@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 #include "base/logging.hpp"
+#include "formats/safetensors/model_folder.hpp"
 #include "formats/safetensors/old_files.hpp"
 #include "formats/safetensors/replacement.hpp"
 #include "formats/safetensors/shard_name.hpp"
@@ -41,9 +42,9 @@ void remove_single_object(const Location& object) {
 ///
 /// A save removes tagged shards only if it knew before its own index appeared that theirs had been
 /// published: any others may belong to a save that has yet to finish. It knows so from the index,
-/// which it reads at the last moment. Two saves may still both read before either publishes, so one
-/// that finds its index replaced leaves a hidden copy of it, which tells the next save. It does not
-/// remove its own shards, as a stale answer of the store would then cost the checkpoint.
+/// which it reads at the last moment. Another save may still publish just after that, and be
+/// overwritten unseen. But that one then finds these shards in the folder, and a save that finds
+/// another's shards leaves a hidden copy of its index, which tells the next save.
 class ServerReplacement {
  public:
   ServerReplacement(const Location& index, const std::string& stem, const NewCheckpoint& checkpoint)
@@ -53,7 +54,7 @@ class ServerReplacement {
         tag_(ShardName::fresh_tag()),
         names_(checkpoint.shard_names(stem, tag_)),
         text_(checkpoint.index(names_)),
-        copy_prefix_(base::format(".headrace-replaced-{}-", stem)) {}
+        copy_prefix_(base::format(".headrace-published-{}-", stem)) {}
 
   void run() {
     std::optional<File> new_index;
@@ -73,7 +74,7 @@ class ServerReplacement {
 
     remove_single_object(index_.sibling(stem_ + std::string(file_suffix)));
     remove_old(*old);
-    if (old->has_listing() && is_replaced()) leave_copy();
+    if (old->has_listing()) leave_copy_if_rivalled();
   }
 
  private:
@@ -101,20 +102,22 @@ class ServerReplacement {
     for (const std::string& name : copies) try_to_remove_object(index_.sibling(name));
   }
 
-  bool is_replaced() const {
-    const WeightMap now = listed_by(index_).value_or(WeightMap());
-    return !now.empty() && std::ranges::count(names_, now.begin()->second) == 0;
-  }
-
-  void leave_copy() const {
+  void leave_copy_if_rivalled() const {
+    const auto is_rival = [&](const std::string& name) {
+      const std::optional<ShardName> shard = parse_shard_name(name);
+      return shard && shard->checkpoint().text() == stem_ && !shard->tag.empty() &&
+             shard->tag != tag_;
+    };
     try {
-      // A later save that knew of the shards has removed them.
-      if (!remote::exists(index_.sibling(names_.back()))) return;
+      const auto now = list_files(index_.sibling("")).value_or(std::vector<std::string>());
+      // A later save that knew of these shards has removed them.
+      if (!std::ranges::binary_search(now, names_.back())) return;
+      if (std::ranges::none_of(now, is_rival)) return;
       const File copy = index_.sibling(copy_prefix_ + tag_).open(Mode::write, /*atomic=*/true);
       copy.write(text_);
       copy.close();
     } catch (const IoError& error) {
-      base::log(LogLevel::info, "{}", error.what());  // The shards only take up space.
+      base::log(LogLevel::info, "{}", error.what());  // At worst, the shards take up space.
     }
   }
 
