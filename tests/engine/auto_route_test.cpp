@@ -6,6 +6,7 @@
 #include "base/counters.hpp"
 #include "storage/local/file_system.hpp"
 #include "storage/local/handle.hpp"
+#include "support/descriptors.hpp"
 #include "support/range_list.hpp"
 #include "support/testing.hpp"
 

@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "support/descriptors.hpp"
 #include "support/range_list.hpp"
 #include "support/testing.hpp"
 

@@ -5,6 +5,7 @@
 #include <set>
 #include <thread>
 
+#include "support/descriptors.hpp"
 #include "support/held_read.hpp"
 
 namespace headrace::test {

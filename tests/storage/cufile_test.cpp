@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "support/descriptors.hpp"
 #include "support/gpudirect.hpp"
 #include "support/streams.hpp"
 

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <limits>
 
+#include "support/descriptors.hpp"
 #include "support/testing.hpp"
 
 namespace headrace::test {

@@ -15,8 +15,6 @@
 #include <memory>
 #include <system_error>
 
-#include "base/fork.hpp"
-
 namespace headrace::test {
 namespace {
 
@@ -139,16 +137,6 @@ void drop_pages(const std::string& path) {
   for (int attempt = 0; attempt < 100 && cached_pages(path) > 0; ++attempt) {
     posix_fadvise(fileno(file.get()), 0, 0, POSIX_FADV_DONTNEED);
   }
-}
-
-std::size_t open_descriptors(const Folder& folder) {
-  const base::ForkGuard guard;  // Warming opens and closes a file under it.
-  std::size_t count = 0;
-  for (const auto& entry : fs::directory_iterator("/proc/self/fd")) {
-    std::error_code closed_meanwhile;
-    if (fs::read_symlink(entry, closed_meanwhile).string().starts_with(folder.path())) ++count;
-  }
-  return count;
 }
 
 }  // namespace headrace::test

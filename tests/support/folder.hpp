@@ -60,7 +60,4 @@ void write_at(const std::string& path, std::uint64_t offset, ByteView bytes);
 std::uint64_t cached_pages(const std::string& path);
 void drop_pages(const std::string& path);
 
-/// How many of this process's descriptors lead into `folder`.
-std::size_t open_descriptors(const Folder& folder);
-
 }  // namespace headrace::test
