@@ -46,8 +46,7 @@ void require_order(const Geometry& geometry, const Request& request) {
 }
 
 /// The bits from the lowest element to the end of the highest, with the gaps.
-std::uint64_t measure_strided(const Geometry& geometry, const Request& request) {
-  Layout& layout = *request.layout;
+std::uint64_t measure_strided(const Geometry& geometry, const Request& request, Layout& layout) {
   layout.element_bits = geometry.element_bits;
   if (geometry.element_bits == 0) return 0;
   // In the unit of the producer's strides.
@@ -97,8 +96,8 @@ std::size_t measure(const Geometry& geometry, const Request& request) {
     }
   }
   if (geometry.strides != nullptr && !is_dense(geometry, true)) {
-    if (request.any_strides) {
-      bits = measure_strided(geometry, request);
+    if (request.any_strides && request.layout != nullptr) {
+      bits = measure_strided(geometry, request, *request.layout);
     } else {
       require_order(geometry, request);
     }

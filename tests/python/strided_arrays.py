@@ -30,7 +30,7 @@ def without_nan_payloads(array):
 
 def random_values(random, dtype, shape):
     """Any bits, or for floats also numbers that the narrower types can nearly hold."""
-    if dtype.name in map(str, FLOATS) and random.random() < 0.5:
+    if dtype in FLOATS and random.random() < 0.5:
         values = random.standard_normal(shape) * 10.0 ** random.integers(-8, 5, shape)
         with np.errstate(all="ignore"):
             return np.asarray(values).astype(dtype)

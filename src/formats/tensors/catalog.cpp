@@ -12,15 +12,15 @@ void Catalog::add(Entry entry) {
   entry.file = files_.size() - 1;
   const Entry& added = entries_.emplace_back(std::move(entry));
   names_.push_back(added.name);
-  if (const auto [known, is_new] = by_name_.emplace(added.name, &added); !is_new) {
+  if (const auto [known, is_new] = by_name_.emplace(added.name, entries_.size() - 1); !is_new) {
     refuse(added, base::format("is a duplicate, in both '{}' and '{}'",
-                               file_of(*known->second).name, file_of(added).name));
+                               file_of(entries_[known->second]).name, file_of(added).name));
   }
 }
 
-const Entry* Catalog::find(std::string_view name) const {
+const Entry* Catalog::find(const std::string& name) const {
   const auto found = by_name_.find(name);
-  return found == by_name_.end() ? nullptr : found->second;
+  return found == by_name_.end() ? nullptr : &entries_[found->second];
 }
 
 void Catalog::require_unchanged() const {

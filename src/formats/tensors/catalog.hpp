@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <optional>
 #include <string>
@@ -26,9 +25,6 @@ class Catalog {
   explicit Catalog(std::string title) : title_(std::move(title)) {}
   /// Of a file that holds one array, whose name is empty.
   Catalog(StoredFile file, Entry array);
-  Catalog(Catalog&&) = default;
-  Catalog& operator=(Catalog&&) = default;
-  ~Catalog() = default;
 
   void add_file(StoredFile file) { files_.push_back(std::move(file)); }
   /// A tensor of the file that was added last. Throws InvalidArgument if its name is taken.
@@ -41,11 +37,11 @@ class Catalog {
   }
 
   bool is_single_array() const noexcept { return is_single_array_; }
-  const std::deque<Entry>& entries() const noexcept { return entries_; }
+  const std::vector<Entry>& entries() const noexcept { return entries_; }
   const std::vector<StoredFile>& files() const noexcept { return files_; }
   const StoredFile& file_of(const TensorInfo& tensor) const { return files_[tensor.file]; }
   /// Null if the open files have no such tensor.
-  const Entry* find(std::string_view name) const;
+  const Entry* find(const std::string& name) const;
   /// Every tensor's name in the order of the files, also of those that stayed closed.
   const Names& names() const noexcept { return names_; }
 
@@ -72,9 +68,9 @@ class Catalog {
   std::string title_;
   bool is_single_array_ = false;
   std::vector<StoredFile> files_;
-  std::deque<Entry> entries_;  // They never move, so `by_name_` can point into them.
+  std::vector<Entry> entries_;
   Names names_;
-  std::unordered_map<std::string_view, const Entry*> by_name_;
+  std::unordered_map<std::string, std::size_t> by_name_;
   std::map<std::string, std::string> absent_;
 };
 

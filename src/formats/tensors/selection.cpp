@@ -9,16 +9,17 @@ namespace headrace::tensors {
 namespace {
 
 /// Slices and types may be given for tensors that are not loaded, but not for unknown ones.
-void refuse_unknown(const Catalog& catalog, const std::set<std::string_view>& names,
-                    const LoadOptions& options) {
+void refuse_unknown(const Catalog& catalog, const LoadOptions& options) {
   std::set<std::string_view> unknown;
   for (const auto& [name, slices] : options.slices) unknown.insert(name);
   if (const auto* by_name = std::get_if<std::map<std::string, DType>>(&options.dtype)) {
     for (const auto& [name, dtype] : *by_name) unknown.insert(name);
   }
   for (const std::string& name : catalog.names()) unknown.erase(name);
-  for (const std::string_view name : names) {
-    if (catalog.find(name) == nullptr) unknown.insert(name);
+  if (options.names) {
+    for (const std::string& name : *options.names) {
+      if (catalog.find(name) == nullptr) unknown.insert(name);
+    }
   }
   if (unknown.empty()) return;
   catalog.refuse("it has no tensor named " +
@@ -31,7 +32,7 @@ Selection select(const Catalog& catalog, const LoadOptions& options) {
   catalog.require_as_listed(options.names);
   std::set<std::string_view> names;
   if (options.names) names.insert(options.names->begin(), options.names->end());
-  refuse_unknown(catalog, names, options);
+  refuse_unknown(catalog, options);
   require_castable(catalog, options.dtype);
 
   Selection selection;
