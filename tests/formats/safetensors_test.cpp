@@ -1,4 +1,5 @@
 #include "headrace/safetensors.hpp"
+#include "support/descriptors.hpp"
 
 #include <atomic>
 #include <filesystem>
