@@ -16,14 +16,16 @@ namespace headrace::remote {
 struct Abilities {
   bool writes = false;  ///< And removes.
   bool lists = false;
-  /// Whether its names are percent-encoded, as those of HTTP are.
-  bool encodes_names = false;
   /// Whose library knows the user's credentials: "aws", "google", "azure", "hub", or nobody's.
   std::string_view vendor = {};
 };
 
 /// Makes no request. Throws InvalidArgument for a scheme that is unknown.
 HEADRACE_API Abilities abilities(const Location& location);
+
+/// What a file or folder is called inside its own folder, as plain text: an HTTP URL's is
+/// percent-decoded. It holds no slash, but may be empty or "..".
+HEADRACE_API std::string last_name(const Location& location);
 
 struct Entry {
   std::string name;  ///< From the folder on. It ends with a slash only if that key holds data.

@@ -66,7 +66,13 @@ class StoredArray {
   StoredArray(const Location& location, const std::optional<npy::Raw>& raw)
       : file_(blocking([&] { return location.open(); })),
         stamp_(blocking([&] { return file_.stamp(); })),
-        info_(blocking([&] { return raw ? npy::info(file_, *raw) : npy::info(file_); })) {}
+        info_(blocking([&] { return raw ? npy::info(file_, *raw) : npy::info(file_); })),
+        owns_file_(location.named() != nullptr) {}
+
+  /// For when nothing is loaded, which would have ended the file's verification.
+  void close() const {
+    if (owns_file_) blocking([&] { file_.close(); });
+  }
 
   const File& file() const noexcept { return file_; }
   const npy::Info& info() const noexcept { return info_; }
@@ -129,6 +135,7 @@ class StoredArray {
   File file_;
   FileStamp stamp_;
   npy::Info info_;
+  bool owns_file_;
 };
 
 void open_array(StoredArray* self, LocationArg location, const Keywords& keywords, DescrArg type,
@@ -188,6 +195,7 @@ void bind_npy(nb::module_& module) {
            "count"_a = nb::none(), "offset"_a = 0)
       .def_prop_ro("name",
                    [](const StoredArray& self) { return to_file_name(self.file().location()); })
+      .def("close", &StoredArray::close)
       .def_prop_ro("version", field<&npy::Info::version>)
       .def_prop_ro("shape", stored_shape)
       .def_prop_ro("dtype", stored_dtype)

@@ -41,6 +41,7 @@ class Info:
 def info(location: _Location, **options: Any) -> Info:
     """Read only the header, and check that the file is as long as it says."""
     stored = _core.StoredArray(location, options)
+    stored.close()
     dtype = _stored_dtype(stored)
     return Info(
         stored.version, stored.shape, dtype, stored.fortran_order, stored.offset, stored.nbytes

@@ -19,6 +19,13 @@ template <class Exception = InvalidArgument, class... Args>
 [[noreturn]] void fail_io(int code, std::string_view action, const std::string& location,
                           std::string_view cause = {});
 
+/// Bytes differ from what was stored. Unlike any other EIO, it casts doubt on earlier reads too.
+class Damage final : public IoError {
+ public:
+  Damage(const std::string& location, std::string_view cause)
+      : IoError(EIO, location, format("cannot read '{}': {}", location, cause)) {}
+};
+
 /// The system's words for an `errno` value.
 std::string describe_errno(int code);
 

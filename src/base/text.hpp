@@ -15,6 +15,9 @@ std::string format(fmt::format_string<const Args&...> pattern, const Args&... ar
   return format_erased(pattern, fmt::make_format_args(arguments...));
 }
 
+/// Without any of `marks` at either end.
+std::string_view trimmed(std::string_view text, std::string_view marks = " \t\r\n");
+
 /// In lower case and without white space around it, for reading what people type.
 std::string normalised(std::string_view text);
 

@@ -1,6 +1,9 @@
 #include "access.hpp"
 
+#include <strings.h>
+
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "accounts.hpp"
@@ -8,16 +11,28 @@
 
 namespace headrace::cli {
 
-Location locate(const std::string& name, const Access& access, std::optional<Route> route) {
-  RemoteOptions remote = {
-      .verify = access.verify, .anonymous = access.anonymous, .user = access.user};
-  for (const std::string& header : access.headers) {
-    const std::size_t colon = header.find(':');
-    // The text may be a secret, so the message leaves it out.
-    if (colon == std::string::npos) throw Failure(ExitCode::usage, "--header needs 'NAME: VALUE'");
-    const std::size_t value = std::min(header.find_first_not_of(' ', colon + 1), header.size());
-    remote.headers.emplace_back(header.substr(0, colon), header.substr(value));
+std::pair<std::string, std::string> parse_header(const std::string& text) {
+  const std::size_t colon = text.find(':');
+  const std::string rest = text.substr(colon + 1);
+  // The token would follow as an argument of its own, and be taken for a file's name. The text may
+  // be a secret too, so the message leaves it out.
+  const auto is_rest = [&](const char* word) { return strcasecmp(rest.c_str(), word) == 0; };
+  if (colon == std::string::npos ||
+      std::ranges::any_of(std::array{"", "Bearer", "Basic", "Token"}, is_rest)) {
+    throw Failure(ExitCode::usage, "--header needs 'NAME: VALUE', in quotes");
   }
+  return {text.substr(0, colon), rest.substr(std::min(rest.find_first_not_of(' '), rest.size()))};
+}
+
+Location locate(const std::string& name, const Access& access, std::optional<Route> route) {
+  RemoteOptions remote;
+  remote.size = access.size;
+  remote.headers = access.headers;
+  remote.verify = access.verify;
+  remote.ignore_etag = access.ignore_etag;
+  remote.endpoint = access.endpoint;
+  remote.anonymous = access.anonymous;
+  remote.user = access.user;
   return with_account({name, route, std::move(remote)});
 }
 

@@ -12,6 +12,7 @@
 #include "headrace/error.hpp"
 #include "headrace/location.hpp"
 #include "headrace/version.hpp"
+#include "secrets.hpp"
 
 namespace headrace::cli {
 namespace {
@@ -101,12 +102,22 @@ void add_device(CLI::App& app, std::optional<std::string>& device) {
 }
 
 void add_access(CLI::App& app, Access& access) {
-  app.add_option("--header", access.headers,
-                 "Send 'NAME: VALUE' to the server that is read; may be repeated")
+  const auto store = [&access](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) access.headers.push_back(parse_header(text));
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--header", store, "Send 'NAME: VALUE' to the server that is read; may be repeated")
       ->type_name("TEXT")
       ->allow_extra_args(false);
   app.add_flag("--anonymous", access.anonymous, "Read without credentials");
   app.add_option("--user", access.user, "The user's name for WebHDFS")->type_name("NAME");
+  app.add_option("--endpoint", access.endpoint, "The address of the store that is read")
+      ->type_name("URL");
+  add_value(app, "--size", access.size, config::parse_size,
+            "The object's size, for a server that does not tell it")
+      ->type_name("SIZE");
+  app.add_flag("--ignore-etag", access.ignore_etag,
+               "For a server whose nodes give one object different ETags or dates");
 }
 
 void add_checkpoint(CLI::App& app, auto& options) {
@@ -268,6 +279,13 @@ void add_page_cache(CLI::App& parent, std::optional<Command>& chosen) {
   add_page_cache_action(*app, chosen, true);
 }
 
+/// Whether the arguments have named a subcommand that has none of its own.
+bool has_chosen(const CLI::App& app) {
+  const CLI::App* level = &app;
+  while (!level->get_subcommands().empty()) level = level->get_subcommands().front();
+  return level->get_subcommands({}).empty();
+}
+
 /// In the order that CLI11 takes them: last first.
 std::vector<std::string> reversed_arguments(int count, const char* const* arguments) {
   std::vector<std::string> result;
@@ -310,6 +328,10 @@ std::optional<Command> parse_arguments(int count, const char* const* arguments) 
   } catch (const CLI::Success& request) {
     app.exit(request);
     return std::nullopt;
+  } catch (const CLI::ExtrasError&) {
+    throw usage_error(describe_surplus(app.remaining(/*recurse=*/true), !has_chosen(app)));
+  } catch (const CLI::ConversionError&) {
+    throw usage_error("an option that takes no value was given one");
   } catch (const CLI::ParseError& error) {
     throw usage_error(error.what());
   }

@@ -1,6 +1,5 @@
 #include "copy_plan.hpp"
 
-#include <charconv>
 #include <filesystem>
 #include <map>
 #include <set>
@@ -16,22 +15,6 @@ namespace headrace::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// The last part of its name, as plain text.
-std::string last_name_of(const Location& source, bool is_folder) {
-  std::string name = source.name();
-  if (is_folder) name.erase(name.find_last_not_of('/') + 1);
-  const bool is_encoded = remote::abilities(source).encodes_names;
-  for (std::size_t at = 0; is_encoded && at + 2 < name.size(); ++at) {
-    unsigned char byte = 0;
-    const char* const end = name.data() + at + 3;
-    if (name[at] == '%' && std::from_chars(end - 2, end, byte, 16).ptr == end) {
-      name.replace(at, 3, 1, static_cast<char>(byte));
-    }
-  }
-  // After decoding, so that an escaped slash cannot lead out of the folder.
-  return name.substr(name.rfind('/') + 1);
-}
 
 bool is_plain_name(std::string_view name) {
   return !name.empty() && name != "." && name != ".." && name.find('\0') == std::string_view::npos;
@@ -98,8 +81,8 @@ class CopyPlanner {
 
  private:
   static std::string name_inside(const Location& source, bool is_folder) {
-    std::string name = last_name_of(source, is_folder);
-    if (is_plain_name(name)) return name;
+    std::string name = remote::last_name(source);
+    if (is_plain_name(name) && (is_folder || !source.name().ends_with('/'))) return name;
     throw Failure(
         ExitCode::usage,
         source.name() + (is_folder ? " does not end in a name: add /. to copy what is in it"
@@ -123,7 +106,6 @@ class CopyPlanner {
       }
       const std::string relative = prefix + entry.name;
       add_folders_above(relative);
-      if (destination_.is_local()) refuse_link(relative);
       add_file(folder.child(entry.name), relative, entry.size);
     }
   }
@@ -152,6 +134,7 @@ class CopyPlanner {
 
   void add_file(const Location& source, const std::string& relative,
                 std::optional<std::uint64_t> size) {
+    if (options_.recursive && destination_.is_local()) refuse_link(relative);
     const Location to = destination_.child(relative);
     if (const auto [other, is_new] = sources_.try_emplace(relative, source.name()); !is_new) {
       throw Failure(ExitCode::usage, formatted("both {} and {} would be copied to {}",

@@ -94,7 +94,7 @@ File readable_in_chunks(const File& from, const Location* destination,
 
 File open_sized(const Location& location, OpenOptions how, std::optional<std::uint64_t> size) {
   how.remote = location.named()->remote;
-  how.remote.size = size;
+  if (size) how.remote.size = size;
   return File::open(location.named()->name, how);
 }
 
@@ -150,6 +150,7 @@ class Copier {
     try {
       move_bytes(from, stamp.size, to, copy.to);
       from.require_unchanged(stamp);
+      from.close();  // This ends its verification.
       tell("finishing", copy.to);
       check();
       to.close();
@@ -197,6 +198,7 @@ void print_file(const Location& source) {
   const FileStamp stamp = from.stamp();
   pump(readable_in_chunks(from, nullptr, [](const Progress&) {}), stamp.size, to_standard_output,
        [&](std::uint64_t) { from.require_unchanged(stamp); });
+  from.close();
 }
 
 }  // namespace
@@ -204,6 +206,9 @@ void print_file(const Location& source) {
 ExitCode run(const CpOptions& options) {
   if (std::ranges::count(options.sources, "-") != 0) {
     throw Failure(ExitCode::usage, "standard input cannot be copied; a file named - is ./-");
+  }
+  if (options.access.size && (options.recursive || options.sources.size() > 1)) {
+    throw Failure(ExitCode::usage, "--size is that of one file, and several may be copied");
   }
   if (options.destination == "-") {
     if (options.recursive) throw Failure(ExitCode::usage, "-r cannot copy to standard output");

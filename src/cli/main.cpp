@@ -5,6 +5,7 @@
 
 #include "arguments.hpp"
 #include "failure.hpp"
+#include "secrets.hpp"
 #include "signals.hpp"
 #include "text.hpp"
 
@@ -12,6 +13,9 @@ namespace headrace::cli {
 namespace {
 
 ExitCode run_command_line(int count, const char* const* arguments) {
+  const auto report = [&](const std::exception& error) {
+    print_error(without_secrets(error.what(), {arguments, static_cast<std::size_t>(count)}));
+  };
   try {
     ExitCode code = ExitCode::success;
     if (const auto command = parse_arguments(count, arguments)) {
@@ -20,12 +24,12 @@ ExitCode run_command_line(int count, const char* const* arguments) {
     if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return code;
     print_error("cannot write to standard output");
   } catch (const Failure& failure) {
-    print_error(failure.what());
+    report(failure);
     return failure.code();
   } catch (const std::bad_alloc&) {
     print_error("out of memory");
   } catch (const std::exception& error) {
-    print_error(error.what());
+    report(error);
   }
   return ExitCode::failure;
 }

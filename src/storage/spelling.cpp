@@ -65,15 +65,28 @@ std::string path_of_file_url(const std::string& url) {
   return remote::decoded(rest);
 }
 
-// Path classes turn "s3://bucket" into "s3:/bucket", and may then put the working directory before
-// it. Further down a path, a folder that does have such a name is taken to be meant.
-void refuse_url_as_path(const std::string& path) {
-  if (path.starts_with("./")) return;
-  for (auto colon = path.find(':'); colon != std::string::npos; colon = path.find(':', colon + 1)) {
+/// The start and the colon of the next folder that is named like a scheme. Path classes drop a
+/// folder ".", so whatever follows one was written that way.
+std::optional<std::pair<std::size_t, std::size_t>> scheme_in(std::string_view path,
+                                                             std::size_t from = 0) {
+  const std::size_t end = path.starts_with("./") ? 0 : path.find("/./");
+  for (auto colon = path.find(':', from); colon < end; colon = path.find(':', colon + 1)) {
     if (colon + 1 < path.size() && path[colon + 1] != '/') continue;
     const std::size_t start = path.rfind('/', colon) + 1;
     const std::string scheme = base::normalised(path.substr(start, colon - start));
-    if (find_scheme(scheme) == nullptr && std::ranges::count(other_schemes, scheme) == 0) continue;
+    if (find_scheme(scheme) != nullptr || std::ranges::count(other_schemes, scheme) != 0) {
+      return std::pair(start, colon);
+    }
+  }
+  return {};
+}
+
+// Path classes turn "s3://bucket" into "s3:/bucket", and may then put the working directory before
+// it. Further down a path, a folder that does have such a name is taken to be meant.
+void refuse_url_as_path(const std::string& path) {
+  for (auto found = scheme_in(path); found; found = scheme_in(path, found->second + 1)) {
+    const auto [start, colon] = *found;
+    const std::string scheme = base::normalised(path.substr(start, colon - start));
     struct stat status = {};
     if (start > 0 && lstat(path.substr(0, colon + 1).c_str(), &status) == 0) continue;
     const std::size_t rest = std::min(path.find_first_not_of('/', colon + 1), path.size());
@@ -104,9 +117,11 @@ std::string respelled(std::string location) {
   return location;
 }
 
-std::string literal_path(std::string_view relative) {
-  const std::string_view first = relative.substr(0, relative.find('/'));
-  return (first.starts_with('~') || first.ends_with(':') ? "./" : "") + std::string(relative);
+std::string literal_path(std::string_view path) {
+  const std::string_view first = path.substr(0, path.find('/'));
+  if (!first.starts_with('~') && !first.ends_with(':') && !scheme_in(path))
+    return std::string(path);
+  return (first.empty() ? "/." : "./") + std::string(path);
 }
 
 }  // namespace headrace::storage

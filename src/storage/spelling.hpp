@@ -11,7 +11,7 @@ namespace headrace::storage {
 /// Throws InvalidArgument for a file on another host, and for a URL that was made into a path.
 std::string respelled(std::string location);
 
-/// A relative path in a form that `respelled` and `is_url` take for no more than a path.
-std::string literal_path(std::string_view relative);
+/// A path in a form that `respelled` and `is_url` take for no more than a path.
+std::string literal_path(std::string_view path);
 
 }  // namespace headrace::storage

@@ -39,7 +39,9 @@ def test_each_subcommand_has_its_own_help(cli, command):
         ("", "subcommand"),
         ("docter", "docter"),
         ("doctor --jsno", "--jsno"),
-        ("doctor one two", "two"),
+        ("doctor one two", "too many"),
+        ("page-cache statsu", "statsu"),
+        ("cp -r --size 1 a b", "--size"),
         ("load", "PATH"),
         ("load a.npy --device tpu", "--device"),
         ("load a.npy --route fast", "direct"),
@@ -75,6 +77,35 @@ def test_each_subcommand_has_its_own_help(cli, command):
 def test_wrong_arguments_get_one_line_and_status_2(cli, tmp_path, arguments, named):
     assert named in cli.error(*arguments.split(), status=2, cwd=tmp_path)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "{link}",
+        "info a {link}",
+        "page-cache {link}",
+        "doctor a http://user:hush@127.0.0.1/x",
+        "cp --heder=A:hush a b",
+        "ls a --heder A:hush",
+        "ls a -uuser:hush",
+        "ls --anonymous=hush",
+        "ls a --header Authorization: Bearer hush",
+        "ls --header Authorization: hush",
+        "cp --header Authorization: Bearer hush a .",
+        "cp --header Authorization:Bearer hush a .",
+        "cp --header Authorization hush a",
+        "load a --route {link}",
+        "load a --route=http://user:hush@127.0.0.1/x",
+        "bench --runs {link}",
+        "bench --size {link},1",
+        "cp 127.0.0.1/x?sig=hush a",
+    ],
+)
+def test_a_misplaced_secret_is_not_printed(cli, tmp_path, arguments):
+    words = arguments.format(link="http://127.0.0.1/x?sig=hush").split()
+    status = 1 if arguments.startswith("cp 127") else 2
+    assert "hush" not in cli.error(*words, status=status, cwd=tmp_path)
 
 
 @pytest.mark.parametrize("name", ["[a,b]", "a,b", "bench", "evict", "a b", "$(x)", "{0}%s", "é"])

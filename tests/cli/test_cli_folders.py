@@ -157,6 +157,39 @@ def test_no_link_leads_out_of_the_destination(cli, listing, tmp_path, name):
     assert files_in(outside) == {"file": b"old"}
 
 
+@pytest.mark.parametrize("sources", ["in/a", "in/a in/sub", "in/."])
+def test_no_link_leads_a_named_file_out_of_the_destination(cli, tmp_path, sources):
+    make(tmp_path, {"in/a": b"new", "in/sub/b": b"new", "out/other": b"", "outside": b"old"})
+    (tmp_path / "out/a").symlink_to("../outside")
+    assert "symbolic link" in cli.error("cp", "-r", *sources.split(), "out", cwd=tmp_path, status=1)
+    assert (tmp_path / "outside").read_bytes() == b"old"
+    assert not (tmp_path / "out/sub").exists()
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+def test_names_that_look_like_schemes_stay_text(cli, tmp_path, absolute):
+    files = {"s3:/a": b"1", "file:": b"2", "deep/http:/gs:/b": b"3", "~/c": b"4"}
+    make(tmp_path / "in", files)
+    cli.run("cp", "-r", "in", tmp_path / "out" if absolute else "out", cwd=tmp_path)
+    assert files_in(tmp_path / "out") == files
+
+
+def test_the_options_that_errors_advise_exist(cli, server, tmp_path):
+    url, copy = server.put("bucket/object", DATA), tmp_path / "copy"
+    env = as_s3(server) | {"AWS_ENDPOINT_URL": "invalid", "AWS_ENDPOINT_URL_S3": "invalid"}
+    cli.run("cp", "--endpoint", server.url, "s3://bucket/object", copy, env=env)
+    server.fault("header", name="ETag", value='"other"')
+    assert "'ignore_etag'" in cli.error("cp", url, copy, status=1)
+    server.fault("header", name="ETag", value='"other"')
+    cli.run("cp", "--ignore-etag", url, copy)
+    url = server.put("small", b"contents")
+    for kind in ("ignore_range", "no_length"):
+        server.fault(kind, times=None)
+    assert "'size'" in cli.error("cp", url, copy, status=1)
+    cli.run("cp", "--size", "8", url, copy)
+    assert copy.read_bytes() == b"contents"
+
+
 def test_small_files_go_side_by_side(cli, server, tmp_path):
     files = {f"{i}": b"%d" % i for i in range(60)}
     server.fault("hold", times=None)

@@ -158,11 +158,12 @@ def test_a_change_raises_rather_than_mixes_versions(stored, size, new):
     assert (caught.value.errno, reader.tell()) == (errno.ESTALE, 10 * MiB)
 
 
-def test_a_failed_read_can_be_repeated(server):
-    reader = open_reader(server)
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_failed_read_can_be_repeated(server, status):
+    reader = hr.open(server.put("file", DATA), attempts=1).reader()
     reader.seek(10 * MiB)
-    server.fault("status", status=403)
-    with pytest.raises(PermissionError):
+    server.fault("status", status=status)
+    with pytest.raises(OSError, match=str(status)):
         reader.read(10)
     assert reader.read(10) == DATA[10 * MiB :][:10]
 

@@ -174,7 +174,7 @@ def test_the_data_that_came_with_a_header_are_checked_when_they_come_again(serve
             file.read(bytearray(len(data)), 128)
 
 
-def test_a_hash_holds_back_what_is_far_ahead_and_says_if_it_cannot_wait(server):
+def test_a_hash_holds_back_what_is_far_ahead_or_else_takes_another_pass(server):
     data = LARGE * 5
     url = put(server, data, KINDS["etag"](data))
     with hr.open(url, verify=True) as file:
@@ -189,8 +189,10 @@ def test_a_hash_holds_back_what_is_far_ahead_and_says_if_it_cannot_wait(server):
         assert same(out.obj, data)
 
         file.read(out[MiB:], MiB)
-        with pytest.raises(OSError, match=r"cannot verify.*out of order"):
-            file.read(out[:MiB])
+        file.read(out[:MiB])
+        server.fault("flip_bit", at=len(data) - 1, times=None)
+        with pytest.raises(OSError, match="damaged"):
+            file.close()
 
 
 WRONG = "0" * 32

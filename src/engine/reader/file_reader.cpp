@@ -7,6 +7,7 @@
 
 #include "base/failure.hpp"
 #include "base/wait.hpp"
+#include "engine/file_access.hpp"
 #include "engine/file_state.hpp"
 #include "engine/reader/range_cache.hpp"
 #include "engine/reader/scans.hpp"
@@ -90,12 +91,15 @@ class FileReader::State {
 
   Pace pace_for(const File& file, std::uint64_t start, std::uint64_t end) {
     if (!is_remote_) return {.block = local_range, .through = local_range};
-    if (!file.serves_ranges()) {
+    // A reader gives out its bytes at once, and need never be closed.
+    const bool verifies = engine::is_to_be_verified(file);
+    if (verifies || !file.serves_ranges()) {
       if (size() <= capacity_ || end - start == size()) return {.block = size(), .through = size()};
       base::fail<UnsupportedOperation>(
-          "cannot read a part of '{}': its server ignores ranges, and its {} bytes do not fit in "
+          "cannot read a part of '{}': {}, and its {} bytes do not fit in "
           "the reader's cache of {}: raise cache_bytes, or copy the object to a file",
-          location_, size(), capacity_);
+          location_, verifies ? "only all of it can be verified" : "its server ignores ranges",
+          size(), capacity_);
     }
     // A scan earns as much as it has read, so that at most half of all that is fetched is wasted.
     // The ranges of one read and those ahead of it fit in the cache together.

@@ -64,9 +64,14 @@ Span RangeCache::bytes_from(std::uint64_t offset) {
   return range->memory.subspan(offset - range->start, range->end() - offset);
 }
 
-void RangeCache::read_through(const Span& out, std::uint64_t offset, const After& after) const {
+void RangeCache::read_through(const Span& out, std::uint64_t offset, const After& after) {
   if (damage_) std::rethrow_exception(damage_);
-  require_whole(file_.read(out, offset, after), out.size());
+  try {
+    require_whole(file_.read(out, offset, after), out.size());
+  } catch (const base::Damage&) {
+    damage_ = std::current_exception();
+    throw;
+  }
 }
 
 // The transfer owns its memory, and so need not be waited for.
@@ -74,8 +79,9 @@ void RangeCache::drop(Ranges::iterator range) {
   if (const std::optional<Future>& read = range->read; read && !read->cancel() && read->done()) {
     try {
       read->result();
-    } catch (const Error&) {
-      if (base::errno_of(std::current_exception()) == EIO) damage_ = std::current_exception();
+    } catch (const base::Damage&) {
+      damage_ = std::current_exception();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is read again if it is wanted.
     }
   }
   held_ -= range->memory.size();

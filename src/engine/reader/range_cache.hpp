@@ -27,10 +27,10 @@ class RangeCache {
   /// Returns where the new range ends.
   std::uint64_t fetch(std::uint64_t start, std::uint64_t offset, std::uint64_t end);
   /// Waits for the range that holds `offset`, and gives its bytes from there on. If its read has
-  /// failed, throws that and forgets the range. After an EIO of any range, it always throws.
+  /// failed, throws that and forgets the range. Once a checksum has failed, it always throws.
   Span bytes_from(std::uint64_t offset);
   /// Reads past the cache. `out` ends within the file.
-  void read_through(const Span& out, std::uint64_t offset, const After& after) const;
+  void read_through(const Span& out, std::uint64_t offset, const After& after);
 
  private:
   struct Range {

@@ -14,9 +14,18 @@ Abilities abilities(const Location& location) {
   Abilities found = {.writes = store.can_write(), .lists = store.can_list()};
   if (location.is_local()) return found;
   const storage::remote::Name name(location.name());
-  found.encodes_names = !name.is_literal();
   found.vendor = name.vendor;
   return found;
+}
+
+std::string last_name(const Location& location) {
+  std::string name = location.name();
+  name.erase(name.find_last_not_of('/') + 1);
+  if (!location.is_local() && !storage::remote::Name(location.name()).is_literal()) {
+    name = storage::remote::decoded(name);
+  }
+  // After decoding, so that an escaped slash cannot lead out of a folder.
+  return name.substr(name.rfind('/') + 1);
 }
 
 std::optional<Entry> stat(const Location& location) {

@@ -171,6 +171,7 @@ Table read_ipc(const Location& location, const OpenReader& open, const ReadOptio
   try {
     Table table = read_table({file, stamp.size, options.columns.has_value()}, open, options);
     file.require_unchanged(stamp);
+    engine::finish_check(file, /*all_is_wanted=*/!options.columns);
     return table;
   } catch (const InvalidArgument& error) {
     file.require_unchanged(stamp);

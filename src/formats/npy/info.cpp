@@ -26,6 +26,7 @@ Info info(const Location& location) {
   if (offset > start.size()) extend(start, file, offset);
 
   const std::uint64_t size = file.size();
+  if (location.named() != nullptr) file.close();  // This ends its verification.
   return naming("load", location, [&] {
     Info found = parse_header(start);
     if (!base::fits(found.offset, found.nbytes, size)) {

@@ -148,7 +148,7 @@ Checkpoint open_checkpoint(const Locations& locations, const std::string& varian
 
 Info info(const Locations& locations, const std::string& variant) {
   auto [catalog, metadata] = open_checkpoint(locations, variant, std::nullopt);
-  catalog.require_unchanged();
+  catalog.finish();
   Info found = {{}, std::move(metadata), {catalog.entries().begin(), catalog.entries().end()}};
   for (const tensors::StoredFile& file : catalog.files()) found.files.push_back(file.name);
   return found;

@@ -23,8 +23,8 @@ const Entry* Catalog::find(const std::string& name) const {
   return found == by_name_.end() ? nullptr : &entries_[found->second];
 }
 
-void Catalog::require_unchanged() const {
-  for (const StoredFile& file : files_) file.require_unchanged();
+void Catalog::finish() const {
+  for (const StoredFile& file : files_) file.finish();
 }
 
 void Catalog::require_as_listed(const std::optional<Names>& names) const {

@@ -45,7 +45,8 @@ class Catalog {
   /// Every tensor's name in the order of the files, also of those that stayed closed.
   const Names& names() const noexcept { return names_; }
 
-  void require_unchanged() const;
+  /// After the last read: see `StoredFile::finish`.
+  void finish() const;
   /// Throws InvalidArgument if one of them, or with none any tensor, is absent.
   void require_as_listed(const std::optional<Names>& names) const;
 

@@ -50,7 +50,7 @@ class detail::Loading {
       start(allocate(next_group(started_, limit + selection_.largest)));
     }
     transfers_.finish({});
-    catalog_.require_unchanged();
+    catalog_.finish();
     std::vector<Tensor> tensors;
     while (!pending_.empty()) tensors.push_back(pop());
     return tensors;
@@ -66,10 +66,12 @@ class detail::Loading {
     read_ahead();
     transfers_.wait(pending_.front().batches);
     catalog_.file_of(part).require_unchanged();
-    if (&part == &selection_.parts.back()) {
+    if (&part != &selection_.parts.back()) {
+      if (std::next(&part)->file != part.file) catalog_.file_of(part).finish();
+    } else {
       // Those that are not open have been read, and may since have gone.
       for (const StoredFile& file : catalog_.files()) {
-        if (file.is_open()) file.require_unchanged();
+        if (file.is_open()) file.finish();
       }
     }
     return pop();

@@ -79,7 +79,7 @@ void refuse_differing(const Catalog& catalog, const Match& one, const Match& oth
                                          {Span(), view.shape, view.dtype, {}})};
   };
   if (have_same_bytes(stored(one), stored(other))) return;
-  catalog.require_unchanged();
+  catalog.finish();
   catalog.refuse(base::format(
       "the destinations of {} and {} are tied, being the same memory, but their stored values "
       "differ: untie them, or leave one out",
@@ -154,7 +154,7 @@ Unmatched load_into(const Catalog& catalog, const std::vector<Destination>& dest
                    options.after);
   }
   transfers.finish(options.after);
-  catalog.require_unchanged();
+  catalog.finish();
   return unmatched;
 }
 

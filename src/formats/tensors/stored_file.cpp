@@ -119,6 +119,11 @@ void StoredFile::require_unchanged() const {
   }
 }
 
+void StoredFile::finish() const {
+  require_unchanged();
+  if (is_open()) engine::finish_check(*location.file());
+}
+
 bool may_be_missing(const IoError& error) {
   return error.code() == ENOENT || error.code() == EACCES || error.code() == EISDIR;
 }

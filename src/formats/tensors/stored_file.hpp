@@ -28,6 +28,8 @@ struct StoredFile {
   bool is_current() const;
   /// Call it after reading. Throws IoError (ESTALE) if that may have given another version's bytes.
   void require_unchanged() const;
+  /// The same, after the last read. It also ends the check against a store's checksum.
+  void finish() const;
 };
 
 struct FileRequest {

@@ -54,9 +54,7 @@ std::string canonical_headers(const Message& message) {
   for (const auto& [name, value] : message.headers) {
     const auto [entry, is_first] = values.try_emplace(base::normalised(name));
     if (!is_first) entry->second += ',';
-    if (const auto first = value.find_first_not_of(" \t"); first != std::string::npos) {
-      entry->second += value.substr(first, value.find_last_not_of(" \t") + 1 - first);
-    }
+    entry->second += base::trimmed(value);
   }
   if (const auto size = size_of(message.body)) values["content-length"] = std::to_string(size);
 

@@ -10,9 +10,6 @@ namespace {
 constexpr int missing = 404;
 constexpr int condition_failed = 412;
 
-// Whoever stops an upload waits this long, at most, for the temporary object to be removed.
-constexpr std::chrono::seconds time_to_remove(3);
-
 }  // namespace
 
 ExclusiveUpload::ExclusiveUpload(std::shared_ptr<GcsSite> site)
@@ -70,9 +67,7 @@ void ExclusiveUpload::remove_temporary(const Done& done) noexcept {
   const auto compose = [site = temporary_] {
     return Message{.method = "DELETE", .url = site->url()};
   };
-  const Stop stop = [deadline = base::Clock::now() + time_to_remove] {
-    return base::Clock::now() > deadline;
-  };
+  const Stop stop = reluctantly([] { return true; });
   const Done logged = [site = temporary_, done](const std::exception_ptr& failure) {
     if (failure) {
       base::log(LogLevel::warning, "'{}' is left in the bucket: {}", site->key(),

@@ -59,12 +59,20 @@ struct Page {
   std::optional<std::string> next;
 };
 
+std::optional<std::string> next_query(const remote::Url& asked, const remote::Response& response) {
+  // Line by line, as a link may hold commas.
+  for (const auto& [name, value] : response.headers) {
+    if (auto query = name == "link" ? next_query(asked, value) : std::nullopt) return query;
+  }
+  return {};
+}
+
 Page parse_page(const remote::Response& response, const remote::Url& asked,
                 const std::string& prefix) {
   constexpr const char* malformed = "the answer is not a listing of that folder";
   const nlohmann::json entries = json_of(response);
   if (!entries.is_array()) throw remote::Fault(EIO, malformed);
-  Page page = {{}, next_query(asked, response.header("link"))};
+  Page page = {{}, next_query(asked, response)};
   for (const nlohmann::json& entry : entries) {
     const std::string path = text_in(entry, "path");
     const auto size = entry.find("size");

@@ -7,23 +7,17 @@
 
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
+#include "storage/remote/header_lines.hpp"
 
 namespace headrace::storage::remote {
 namespace {
 
 // Each request in flight has one. Larger ones save few system calls, and fall out of the caches.
 constexpr long buffer_bytes = 64 * KiB;
-constexpr std::size_t most_headers = 512;
 
 // Another program that this process starts must not hold our connections open.
 curl_socket_t open_socket(void* /*data*/, curlsocktype /*purpose*/, curl_sockaddr* address) {
   return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
-}
-
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view space = " \t\r\n";
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(space)));
-  return text.substr(0, text.find_last_not_of(space) + 1);
 }
 
 Fault fault_for(CURLcode result, int system_error, const std::string& words,
@@ -133,7 +127,7 @@ void Attempt::set_headers() {
     if (!is_header_value(value)) {
       throw Fault(EINVAL, base::format("the header '{}' would hold a control character", name));
     }
-    append(name + (trimmed(value).empty() ? ";" : ": " + value));
+    append(name + (base::trimmed(value).empty() ? ";" : ": " + value));
   }
   set(CURLOPT_HTTPHEADER, headers_.get());
 }
@@ -175,10 +169,8 @@ std::size_t Attempt::on_header(char* data, std::size_t size) {
     long status = 0;
     curl().easy_getinfo(handle(), CURLINFO_RESPONSE_CODE, &status);
     response = {.status = static_cast<int>(status)};
-  } else if (const auto colon = line.find(':'); colon != std::string_view::npos) {
-    if (response.headers.size() == most_headers) throw Fault(EIO, "the answer's head has no end");
-    response.headers.emplace_back(base::normalised(line.substr(0, colon)),
-                                  trimmed(line.substr(colon + 1)));
+  } else {
+    take_header_line(response, line);
   }
   return size;
 }

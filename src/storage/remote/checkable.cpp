@@ -3,21 +3,33 @@
 #include <algorithm>
 
 #include "base/failure.hpp"
+#include "storage/remote/read_and_drop.hpp"
 #include "storage/remote/tally.hpp"
 
 namespace headrace::storage::remote {
 
 namespace {
 
-constexpr std::uint64_t longest_header_read = 128 * KiB;
+// A load that has left out less than one part in this many is checked all the same.
+constexpr std::uint64_t nearly_all = 16;
+
+/// Where the last byte of `given` ends that came before, and so is not among the claim's.
+std::uint64_t end_of_repeats(Bounds given, const Tally::Claim& claim) {
+  for (auto share = claim.shares.rbegin(); share != claim.shares.rend(); ++share) {
+    if (share->range.start < given.end && share->reached >= given.end)
+      given.end = share->range.start;
+  }
+  return given.end > given.start ? given.end : 0;
+}
 
 }  // namespace
 
 /// The object as one transfer sees it: what that reads also goes into a tally.
 class Checkable::Checked final : public Remote {
  public:
-  Checked(const std::shared_ptr<Checkable>& object, std::shared_ptr<Tally> tally, bool alone)
-      : Remote(object->site_), object_(object), tally_(std::move(tally)), alone_(alone) {}
+  Checked(const std::shared_ptr<Checkable>& object, std::shared_ptr<Tally> tally,
+          std::uint64_t pass)
+      : Remote(object->site_), object_(object), tally_(std::move(tally)), pass_(pass) {}
 
   void open(Stop /*stop*/, Done done) override { done(nullptr); }
   std::uint64_t size() override { return object_->size(); }
@@ -26,9 +38,12 @@ class Checkable::Checked final : public Remote {
   void read(std::uint64_t offset, std::uint64_t size, Receiver receiver, Stop stop,
             Done done) override {
     ask_if_needed(stop);
-    const auto reading = std::make_shared<Reading>(
-        Reading{shared_as<Checked>(), std::move(receiver), std::move(stop), std::move(done),
-                tally_->claim({offset, offset + size})});
+    const auto reading = std::make_shared<Reading>(Reading{shared_as<Checked>(),
+                                                           std::move(receiver),
+                                                           std::move(stop),
+                                                           std::move(done),
+                                                           tally_->claim({offset, offset + size}),
+                                                           {offset, offset}});
     const Done end = std::bind_front(&Reading::end, reading);
     start_or_fail(
         [&] {
@@ -45,6 +60,8 @@ class Checkable::Checked final : public Remote {
     Stop stop;
     Done done;
     Tally::Claim claim;
+    Bounds given;
+    std::uint64_t crc = 0;
     std::optional<bool> is_tallied = {};
 
     bool receive(std::uint64_t offset, Bytes bytes) {
@@ -52,35 +69,51 @@ class Checkable::Checked final : public Remote {
       if (!is_tallied) return false;
       if (!*is_tallied) return receiver(offset, bytes);
       if (!from->tally_->admits(claim, offset) || !receiver(offset, bytes)) return false;
-      from->require_same_start(offset, bytes);
+      given.end += bytes.size();
+      if (from->sums_receipts()) crc = crc32c().extended(crc, bytes);
+      if (from->pass_ != 0 && !from->receipts().note_start(offset, bytes)) {
+        throw base::Damage(from->location(),
+                           "the same bytes came twice and differ: they were damaged on their way");
+      }
       from->tally_->add(claim, offset, bytes);
       return true;
     }
 
-    void end(const std::exception_ptr& failure) const {
-      from->tally_->release(claim, [failure, then = done](const std::exception_ptr& verdict) {
-        then(failure ? failure : verdict);
-      });
+    void end(std::exception_ptr failure) const {
+      start_or_fail([&] { from->add_receipt(*this); },
+                    [&](auto lost) { failure = std::move(lost); });
+      from->tally_->release(claim,
+                            [self = from, failure, then = done](const std::exception_ptr& verdict) {
+                              self->heed(verdict);
+                              then(failure ? failure : verdict);
+                            });
     }
   };
 
-  /// The tally has each byte as it first came. But the read of a header overshoots, and so the data
-  /// that follow it come twice.
-  void require_same_start(std::uint64_t offset, Bytes bytes) {
-    if (alone_ || offset >= longest_header_read) return;
-    bytes = bytes.first(std::min(bytes.size(), longest_header_read - offset));
-    OpenTally& open = *object_->open_tally_;
-    const std::lock_guard lock(open.mutex);
-    if (offset > open.start.size()) return;
-    const Bytes known = Bytes(open.start).subspan(offset);
-    const std::size_t common = std::min(known.size(), bytes.size());
-    if (!std::ranges::equal(known.first(common), bytes.first(common))) {
-      open.start.clear();  // Either may be the right ones.
-      base::fail_io(EIO, "read", location(),
-                    "the same bytes came twice and differ: they were damaged on their way");
-    }
-    const Bytes rest = bytes.subspan(common);
-    open.start.insert(open.start.end(), rest.begin(), rest.end());
+  Receipts& receipts() const { return object_->open_tally_->receipts; }
+
+  /// A tally of a CRC never gives up, so then only `verify` can call for another pass.
+  bool sums_receipts() const {
+    return pass_ != 0 && (site_->options.verify || object_->checksum_->crc == nullptr);
+  }
+
+  void add_receipt(const Reading& read) const {
+    if (pass_ == 0 || read.given.start == read.given.end) return;
+    // The tally has each byte as it first came, which says nothing of a second copy.
+    const bool strict = site_->options.verify;
+    const bool is_in_pass =
+        !strict || end_of_repeats(read.given, read.claim) <= receipts().agreed_end();
+    receipts().add({.range = read.given,
+                    .crc = sums_receipts() ? std::optional(read.crc) : std::nullopt,
+                    .pass = is_in_pass ? pass_ : 0},
+                   strict);
+  }
+
+  void heed(const std::exception_ptr& verdict) const {
+    if (pass_ == 0) return;
+    if (tally_->is_proven()) receipts().settle_pass(pass_);
+    // It has been reported, and the next pass may well be sound.
+    if (verdict && !site_->options.verify) receipts().settle_through(UINT64_MAX);
   }
 
   /// Nothing while the store is being asked.
@@ -118,7 +151,7 @@ class Checkable::Checked final : public Remote {
 
   const std::shared_ptr<Checkable> object_;
   const std::shared_ptr<Tally> tally_;
-  const bool alone_;  // Whether no other transfer adds to the tally.
+  const std::uint64_t pass_;  // 0 if no other transfer adds to the tally.
   std::atomic<bool> asked_ = false;
   std::atomic<bool> failed_ = false;
   std::exception_ptr failure_;  // Of that question.
@@ -141,21 +174,76 @@ void Checkable::settle_checksum(std::optional<Checksum> checksum, std::string wh
 }
 
 std::shared_ptr<Remote> Checkable::checked(bool whole, bool stays_open) {
-  if (!whole && !stays_open) return nullptr;
+  if (!whole && !stays_open) {
+    if (!site_->options.verify) return nullptr;
+    base::fail_io(EOPNOTSUPP, "verify", location(),
+                  "the checksum is of the whole object, and the batch reads only a part: give the "
+                  "batch an open file, which is checked when it is closed");
+  }
   if (!checks_ || (knowledge_ == Knowledge::all && !checksum_ && !site_->options.verify)) {
     return nullptr;
   }
   const auto self = shared_as<Checkable>();
   // The read of a small object's header may take in all of it, and still be followed by another.
-  const bool may_come_again = stays_open && !holds_start() && size() <= longest_header_read;
+  const bool may_come_again = stays_open && !holds_start() && size() <= Receipts::longest_start;
   if (whole && !may_come_again)
-    return std::make_shared<Checked>(self, std::make_shared<Tally>(site_, size(), true), true);
+    return std::make_shared<Checked>(self, std::make_shared<Tally>(site_, size(), true),
+                                     /*pass=*/0);
   OpenTally& open = *open_tally_;
   const std::lock_guard lock(open.mutex);
   if (!open.tally || open.tally->is_over()) {
     open.tally = std::make_shared<Tally>(site_, size(), /*promised=*/false);
+    ++open.pass;
   }
-  return std::make_shared<Checked>(self, open.tally, /*alone=*/false);
+  return std::make_shared<Checked>(self, open.tally, open.pass);
+}
+
+bool Checkable::owes_check() { return site_->options.verify && !open_tally_->receipts.empty(); }
+
+void Checkable::finish_check(bool all_is_wanted) {
+  if (!checks_) return;
+  OpenTally& open = *open_tally_;
+  const std::vector<Receipts::Receipt> owed = open.receipts.all();
+  if (owed.empty()) return;
+  std::unique_lock lock(open.mutex);
+  const std::shared_ptr<Tally> tally = open.tally;
+  const std::uint64_t pass = open.pass;
+  lock.unlock();
+
+  const std::vector<Bounds> gaps = tally->gaps();
+  std::uint64_t missing = 0;
+  for (const auto& [start, end] : gaps) missing += end - start;
+  if (!site_->options.verify && !all_is_wanted && missing >= size() / nearly_all) return;
+
+  const auto is_in_pass = [&](const Receipts::Receipt& each) {
+    return !each.crc || each.pass == pass;
+  };
+  if (tally->can_finish() && (serves_ranges() || gaps.size() == 1) &&
+      std::ranges::all_of(owed, is_in_pass)) {
+    read_and_drop(std::make_shared<Checked>(shared_as<Checkable>(), tally, pass), gaps);
+  }
+  if (const auto left = open.receipts.all(); !left.empty()) check_by_new_pass(left);
+}
+
+void Checkable::check_by_new_pass(const std::vector<Receipts::Receipt>& receipts) {
+  std::vector<std::uint64_t> marks;
+  for (const auto& each : receipts) {
+    if (each.crc) marks.insert(marks.end(), {each.range.start, each.range.end});
+  }
+  const auto view = marks.empty() ? nullptr : checked(/*whole=*/true, /*stays_open=*/false);
+  if (!view) return;
+  const auto sums = read_and_drop(view, {{0, size()}}, marks);
+  const auto is_sound = [&](const Receipts::Receipt& each) {
+    const auto [start, end] = each.range;
+    return !each.crc || crc32c().joined(sums.at(start), *each.crc, end - start) == sums.at(end);
+  };
+  const auto damaged = std::ranges::find_if_not(receipts, is_sound);
+  if (damaged == receipts.end() || !site_->options.verify) {
+    open_tally_->receipts.settle_through(receipts.back().serial);
+  }
+  if (damaged == receipts.end()) return;
+  throw base::Damage(location(), base::format("bytes [{}, {}) were damaged on their way",
+                                              damaged->range.start, damaged->range.end));
 }
 
 }  // namespace headrace::storage::remote

@@ -4,10 +4,10 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <vector>
 
 #include "base/fork.hpp"
 #include "storage/remote/checksum.hpp"
+#include "storage/remote/receipts.hpp"
 #include "storage/remote/remote.hpp"
 
 namespace headrace::storage::remote {
@@ -26,6 +26,16 @@ class Checkable : public Remote {
   /// Null if there is no check to make. A transfer that reads the `whole` object is checked by
   /// itself, and others together, once they have read every byte.
   std::shared_ptr<Remote> checked(bool whole, bool stays_open);
+
+  /// Checks what the reads that have ended gave, by fetching what the checksum needs besides. It
+  /// waits. Without the option `verify`, it does so only if they took nearly all of the object, or
+  /// `all_is_wanted`.
+  void finish_check(bool all_is_wanted);
+  /// Whether the option `verify` leaves that anything to do.
+  bool owes_check();
+  void finish() override {
+    if (owes_check()) finish_check(/*all_is_wanted=*/false);
+  }
 
  protected:
   /// How much is known of the store's checksum. It must be more than nothing by the time that a
@@ -48,8 +58,12 @@ class Checkable : public Remote {
   struct OpenTally {
     std::mutex mutex;
     std::shared_ptr<Tally> tally;
-    std::vector<std::byte> start;  ///< As it first came.
+    std::uint64_t pass = 0;  ///< Counts the tallies.
+    Receipts receipts;
   };
+
+  /// Reads all of it once more, and compares.
+  void check_by_new_pass(const std::vector<Receipts::Receipt>& receipts);
 
   base::PerProcess<std::mutex> settling_;
   std::optional<Checksum> checksum_;  // These two need no lock once all is known.

@@ -30,25 +30,15 @@ constexpr std::array<ChecksumSource, 12> checksum_sources = {{
     {"content-md5", "", 16},
 }};
 
-std::string_view stripped(std::string_view text, std::string_view marks) {
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(marks)));
-  return text.substr(0, text.find_last_not_of(marks) + 1);
-}
-
 bool is_hexadecimal(std::string_view text, std::size_t bytes) {
   return text.size() == 2 * bytes &&
          text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-/// A list may be one line or several.
 std::string_view text_from(const ChecksumSource& source, const Response& response) {
-  for (const auto& [name, value] : response.headers) {
-    for (std::string_view rest = value; name == source.header && !rest.empty();) {
-      const std::size_t end = std::min(rest.find(','), rest.size());
-      const std::string_view item = stripped(rest.substr(0, end), " \t");
-      if (item.starts_with(source.member)) return stripped(item.substr(source.member.size()), ":");
-      rest.remove_prefix(std::min(end + 1, rest.size()));
-    }
+  for (const std::string_view item : response.items(source.header)) {
+    if (!item.starts_with(source.member)) continue;
+    return base::trimmed(item.substr(source.member.size()), ":");
   }
   return {};
 }
@@ -71,7 +61,7 @@ bool is_of_object(const ChecksumSource& source, const Response& response, bool w
 /// By S3's rules: unless the object came in parts, is in a directory bucket, or is encrypted with
 /// another key than Amazon's own.
 bool has_md5_for_etag(const Response& response) {
-  const std::string_view tag = stripped(response.header("etag"), "\"");
+  const std::string_view tag = base::trimmed(response.header("etag"), "\"");
   const std::string_view cipher = response.header("x-amz-server-side-encryption");
   return is_hexadecimal(tag, 16) && !response.header("x-amz-request-id").empty() &&
          (cipher.empty() || (cipher == "AES256" && response.header("server") == "AmazonS3")) &&
@@ -90,12 +80,12 @@ std::optional<Checksum> Checksum::of(const Response& response, bool whole) {
     }
   }
   if (!has_md5_for_etag(response)) return {};
-  return Checksum{"etag", std::string(stripped(response.header("etag"), "\""))};
+  return Checksum{"etag", std::string(base::trimmed(response.header("etag"), "\""))};
 }
 
 std::optional<Checksum> Checksum::of_hub_file(const Response& response) {
   constexpr std::string_view name = "x-linked-etag";
-  const std::string tag(stripped(response.header(name), "W/\""));
+  const std::string tag(base::trimmed(response.header(name), "W/\""));
   if (is_hexadecimal(tag, 32)) return Checksum{name, tag, nullptr, Hash::Kind::sha256};
   if (!is_hexadecimal(tag, 20)) return {};
   return Checksum{name, tag, nullptr, Hash::Kind::sha1, /*is_of_git_blob=*/true};

@@ -26,18 +26,12 @@ struct Jars {
 };
 constinit base::PerProcess<Jars> jars;
 
-std::string_view without_blanks(std::string_view text) {
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(" \t")));
-  return text.substr(0, text.find_last_not_of(" \t") + 1);
-}
-
 /// Takes "name=value;" from the front of `text`.
 std::pair<std::string_view, std::string_view> next_pair(std::string_view& text) {
   const std::string_view pair = text.substr(0, text.find(';'));
   text.remove_prefix(std::min(text.size(), pair.size() + 1));
   const std::string_view name = pair.substr(0, pair.find('='));
-  return {without_blanks(name),
-          without_blanks(pair.substr(std::min(pair.size(), name.size() + 1)))};
+  return {base::trimmed(name), base::trimmed(pair.substr(std::min(pair.size(), name.size() + 1)))};
 }
 
 /// The authority that a `Domain` stands for, or nothing if that host may not name it.

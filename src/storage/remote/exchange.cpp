@@ -15,6 +15,7 @@ constexpr unsigned most_redirects = 10;
 constexpr unsigned most_adaptations = 2;  // Once for the region, once for the credentials.
 constexpr std::size_t longest_answer = 16 * MiB;
 constexpr std::size_t longest_refusal = 64 * KiB;
+constexpr std::chrono::seconds grace(3);
 
 bool is_redirect(int status) {
   return status == 301 || status == 302 || status == 303 || status == 307 || status == 308;
@@ -124,7 +125,13 @@ std::optional<Wait> Exchange::end(const Response& response, std::exception_ptr f
       if (failure) std::rethrow_exception(std::move(failure));
       if (!judge(response)) wait.emplace();
     } catch (const Fault& fault) {
-      wait = wait_after(fault, response, crowded_out);
+      // An expired link may answer with a page. Only the site can say that the object has changed.
+      if (on_shortcut_ && fault.code == ESTALE) {
+        lose_shortcut();
+        wait.emplace();
+      } else {
+        wait = wait_after(fault, response, crowded_out);
+      }
       start_over();
     }
   } catch (...) {
@@ -148,7 +155,8 @@ bool Exchange::judge(const Response& response) {
     ++site_->served;
     return true;
   }
-  if (on_shortcut_ && response.status / 100 == 4 && !is_retried(response.status, site_->options)) {
+  const bool refused = response.status / 100 == 4 && !is_retried(response.status, site_->options);
+  if (on_shortcut_ && (refused || is_redirect(response.status))) {
     lose_shortcut();  // A signed link has expired, most likely.
     start_over();
   } else if (at_home_ && adaptations_ < most_adaptations &&
@@ -212,6 +220,13 @@ void Exchange::start_over() {
 void ask(std::shared_ptr<Site> site, Question question, Stop stop, Done done) {
   Exchange::start(std::make_shared<Asking>(std::move(site), std::move(question), std::move(stop),
                                            std::move(done)));
+}
+
+Stop reluctantly(Stop stop) {
+  return [asks = std::move(stop), deadline = base::Clock::time_point::max()]() mutable {
+    if (asks()) deadline = std::min(deadline, base::Clock::now() + grace);
+    return base::Clock::now() > deadline;
+  };
 }
 
 }  // namespace headrace::storage::remote

@@ -26,7 +26,7 @@ class Exchange : public Call {
   /// Takes a success, or a refusal that it `expects`.
   virtual void conclude(const Response& response) = 0;
   virtual bool expects(int /*status*/) const { return false; }
-  /// The place to which it was sent straight has refused it.
+  /// The place to which it was sent straight no longer serves the object.
   virtual void lose_shortcut() {}
 
   Site& site() const noexcept { return *site_; }
@@ -86,5 +86,9 @@ struct Question {
 };
 
 void ask(std::shared_ptr<Site> site, Question question, Stop stop, Done done);
+
+/// Stops only once `stop` has asked for it for a while. For the requests without which something
+/// would be left in the store, and paid for.
+Stop reluctantly(Stop stop);
 
 }  // namespace headrace::storage::remote

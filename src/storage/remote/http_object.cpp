@@ -89,6 +89,7 @@ class HttpObject::Read final : public RangeRead {
   Bounds whole_in(const Response& response, Bounds missing) {
     require_whole(response);
     const auto length = whole_number(response.header("content-length"));
+    if (!length && may_be_a_page(response)) throw changed();
     // Without its length, there is no telling the whole object from the part that was asked for.
     const bool recognisable = length || missing.start == 0 || !counts_on_ranges_;
     if (length) object_->hold_to_version(response, length);
@@ -98,6 +99,12 @@ class HttpObject::Read final : public RangeRead {
     }
     if (!length) object_->hold_to_version(response, {});
     return {0, object_->size_};
+  }
+
+  /// Such as the one for signing in, which a link gives once it has expired.
+  bool may_be_a_page(const Response& response) const {
+    const std::lock_guard lock(object_->mutex_);
+    return (on_shortcut() && counts_on_ranges_) || object_->version_.is_unmarked(response);
   }
 
   bool expects(int status) const override {

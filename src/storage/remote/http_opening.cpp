@@ -16,8 +16,7 @@ constexpr std::chrono::seconds longest_unwanted(1);
 
 /// A body that ends with its connection looks the same if it is cut short.
 bool has_marked_end(const Response& response) {
-  return whole_number(response.header("content-length")) ||
-         base::normalised(response.header("transfer-encoding")).ends_with("chunked");
+  return whole_number(response.header("content-length")) || response.is_chunked;
 }
 
 }  // namespace

@@ -26,6 +26,18 @@ std::string_view Response::header(std::string_view name) const {
   return found != headers.end() ? std::string_view(found->second) : std::string_view();
 }
 
+std::vector<std::string_view> Response::items(std::string_view name) const {
+  std::vector<std::string_view> found;
+  for (const auto& [key, value] : headers) {
+    for (std::string_view rest = value; key == name && !rest.empty();) {
+      const std::string_view item = rest.substr(0, rest.find(','));
+      rest.remove_prefix(std::min(item.size() + 1, rest.size()));
+      if (!base::trimmed(item).empty()) found.push_back(base::trimmed(item));
+    }
+  }
+  return found;
+}
+
 std::optional<ContentRange> ContentRange::parse(std::string_view text) {
   constexpr std::string_view unit = "bytes ";
   const auto slash = text.find('/');

@@ -42,10 +42,13 @@ struct Response {
   Headers headers = {};  ///< Their names are in lower case.
   std::string body = {};
   bool request_was_sent = false;  ///< Also if no answer came.
+  bool is_chunked = false;
 
   bool succeeded() const { return status / 100 == 2; }
-  /// Empty if there is none.
+  /// Of a header that has one value. Empty if there is none.
   std::string_view header(std::string_view name) const;
+  /// Of a header that is a list with commas, which may come as any number of lines.
+  std::vector<std::string_view> items(std::string_view name) const;
 };
 
 /// Why a request failed. Whoever knows the action and the location makes an IoError of it.

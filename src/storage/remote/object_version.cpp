@@ -17,12 +17,16 @@ bool agree(std::string_view first, std::string_view second) {
   return first.empty() || second.empty() || first == second;
 }
 
-std::string real_encoding(std::string_view header) {
+std::string real_encoding(const Response& response, std::string_view header) {
   // Stores repeat whatever an upload has said, and these are said of plain bytes.
   constexpr std::array<std::string_view, 6> plain = {"identity", "aws-chunked", "none",
                                                      "binary",   "utf-8",       "utf8"};
-  std::string encoding = base::normalised(header);
-  return std::ranges::count(plain, encoding) != 0 ? std::string() : encoding;
+  std::vector<std::string> codings;
+  for (const std::string_view item : response.items(header)) {
+    std::string coding = base::normalised(item);
+    if (std::ranges::count(plain, coding) == 0) codings.push_back(std::move(coding));
+  }
+  return base::listed(codings);
 }
 
 }  // namespace
@@ -51,16 +55,21 @@ void ObjectVersion::hold(const Response& response) {
   if (modified_.empty()) modified_ = modified;
 }
 
+bool ObjectVersion::is_unmarked(const Response& response) const {
+  return !(tag_.empty() && modified_.empty()) && response.header("etag").empty() &&
+         response.header("last-modified").empty();
+}
+
 std::string ObjectVersion::strong_tag() const {
   return generation_.empty() && tag_.starts_with('"') ? tag_ : std::string();
 }
 
 std::string encoding_of(const Response& response) {
-  return real_encoding(response.header("content-encoding"));
+  return real_encoding(response, "content-encoding");
 }
 
 bool is_transcoded(const Response& response) {
-  return real_encoding(response.header("x-goog-stored-content-encoding")) == "gzip" &&
+  return real_encoding(response, "x-goog-stored-content-encoding") == "gzip" &&
          encoding_of(response).empty();
 }
 

@@ -16,6 +16,8 @@ class ObjectVersion {
   bool is_known() const noexcept { return encoding_.has_value(); }
   /// Throws a Fault if the answer is of another version, or another encoding.
   void hold(const Response& response);
+  /// Whether the answer lacks the ETag and the date, of which earlier ones had at least one.
+  bool is_unmarked(const Response& response) const;
   /// For `If-Match`; empty if there is none that could match, or no need of one.
   std::string strong_tag() const;
 
@@ -27,7 +29,7 @@ class ObjectVersion {
   std::string modified_;
 };
 
-/// Empty if the body is the data itself.
+/// Empty if the body is the data itself. Several are separated by commas.
 std::string encoding_of(const Response& response);
 /// Whether Google's store has undone the encoding with which it keeps the object.
 bool is_transcoded(const Response& response);

@@ -29,6 +29,23 @@ Tally::Tally(std::shared_ptr<const Site> site, std::uint64_t size, bool promised
 
 Tally::~Tally() { unhashed_in_process -= waiting_bytes_; }
 
+bool Tally::can_finish() {
+  const std::lock_guard lock(mutex_);
+  return !over_ && !given_up_;
+}
+
+std::vector<Bounds> Tally::gaps() {
+  std::vector<Bounds> found;
+  std::uint64_t reached = 0;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [start, part] : parts_) {
+    if (reached < start) found.push_back({reached, start});
+    reached = part.end;
+  }
+  if (reached < size_) found.push_back({reached, size_});
+  return found;
+}
+
 Tally::Claim Tally::claim(Bounds range) {
   Claim claim;
   const std::lock_guard lock(mutex_);
@@ -67,6 +84,9 @@ bool Tally::admits(const Claim& claim, std::uint64_t offset) {
   const std::lock_guard lock(mutex_);
   const std::uint64_t ahead = offset - std::min(offset, hashed_);
   if (given_up_ || ahead < always_unhashed) return true;
+  // Such as a footer.
+  const std::uint64_t rest = std::max(claim.shares.back().range.end, offset) - offset;
+  if (waiting_bytes_ + rest <= always_unhashed) return true;
   const bool is_near = ahead < furthest_ahead_of_hash;
   if (is_near && unhashed_in_process < most_unhashed_in_process) return true;
   if (is_advancing(claim)) return false;
@@ -175,15 +195,19 @@ void Tally::give_up_hashing() {
 std::exception_ptr Tally::verdict() noexcept {
   try {
     if (given_up_ || !expected_) {
-      note_unchecked(*site_, "its checksum is a hash, and it was read too far out of order");
+      // For an open file, the receipts call for another pass.
+      if (promised_ || !site_->options.verify) {
+        note_unchecked(*site_, "its checksum is a hash, and it was read too far out of order");
+      }
       return nullptr;
     }
     const std::string digest = hash_ ? hash_->finish() : crc_->digest(parts_.begin()->second.crc);
-    if (expected_->matches(digest)) return nullptr;
-    base::fail_io(EIO, "read", site_->location,
-                  base::format("its bytes do not match the store's checksum ({}): they were "
-                               "damaged in the store or on their way",
-                               expected_->header));
+    proven_ = expected_->matches(digest);
+    if (proven_) return nullptr;
+    throw base::Damage(site_->location,
+                       base::format("its bytes do not match the store's checksum ({}): they were "
+                                    "damaged in the store or on their way",
+                                    expected_->header));
   } catch (...) {
     return std::current_exception();
   }

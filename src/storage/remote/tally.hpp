@@ -39,6 +39,12 @@ class Tally : public std::enable_shared_from_this<Tally> {
 
   /// Whether it takes no more claims.
   bool is_over() const noexcept { return over_; }
+  /// Whether it has all the bytes, and their sum is the store's.
+  bool is_proven() const noexcept { return proven_; }
+  /// Whether reading the gaps in order would bring a verdict.
+  bool can_finish();
+  /// What no read has claimed, in order.
+  std::vector<Bounds> gaps();
 
   Claim claim(Bounds range);
   /// Comes before the first `admits`. Only the first call counts. May throw a Fault.
@@ -69,6 +75,7 @@ class Tally : public std::enable_shared_from_this<Tally> {
   const std::uint64_t size_;
   const bool promised_;
   std::atomic<bool> over_ = false;
+  std::atomic<bool> proven_ = false;
 
   std::mutex mutex_;  // Guards the rest, but the next three are only read after `expect`.
   std::optional<Checksum> expected_;

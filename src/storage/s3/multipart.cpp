@@ -10,17 +10,6 @@ namespace {
 constexpr int no_such_upload = 404;
 constexpr int exists_already = 412;
 
-// For the requests without which parts would be left in the store, and paid for.
-constexpr std::chrono::seconds grace(3);
-
-/// Stops only once `stop` has asked for it for a while.
-Stop reluctantly(Stop stop) {
-  return [asks = std::move(stop), deadline = base::Clock::time_point::max()]() mutable {
-    if (asks()) deadline = std::min(deadline, base::Clock::now() + grace);
-    return base::Clock::now() > deadline;
-  };
-}
-
 }  // namespace
 
 Multipart::Multipart(std::shared_ptr<Site> site, bool exclusive, bool equal_parts)
