@@ -716,7 +716,8 @@ def open(
     - connect_timeout, stall_timeout: seconds to connect, and without a byte moving.
     - ca_bundle: the file of certificates to trust.
     - version_id: one version of the object. decode: False keeps a Content-Encoding.
-    - verify: True checks a whole object against the store's checksum over TLS too.
+    - verify: True checks what is read against the store's checksum, over TLS too. After
+      reads of a part, close() fetches the rest to do so.
     - forbidden_is_missing, ignore_etag: for servers that answer 403 for what they lack, or
       whose nodes give one object different ETags.
     - endpoint: where the store is. For S3 also region, fips, dual_stack, and addressing

@@ -177,7 +177,7 @@ def test_a_signal_aborts_the_upload(server, cli, number):
 
 
 def test_a_terminal_shows_a_bar(server, cli, terminal, tmp_path):  # noqa: F811
-    server.fault("hold", offset=len(DATA) - 1)
+    server.fault("hold", offset=len(DATA) - 1, times=None)
     arguments = ("cp", server.put("file", DATA), tmp_path)
     with cli.start(*arguments, stderr=terminal.theirs, env={"TERM": "xterm"}) as process:
         terminal.wait_for(r"9\d%  \[#{10}")

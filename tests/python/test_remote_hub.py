@@ -153,6 +153,7 @@ def test_listing_follows_pages_and_tells_folders(hub):
         ("tree", as_json([{"type": "file", "path": "b/x"}]), "not a listing"),
         ("tree", as_json([{"type": "file", "path": "x", "size": 1}]), "not a listing"),
         ("tree", as_json([], Link='</x?cursor=0>; rel="next"'), "circle"),
+        ("tree", as_json([], link="</a>; rel=first", Link="</x?cursor=0>; rel=next"), "circle"),
         ("resolve", Reply(200, {}, b"Please sign in"), "names no commit"),
         ("resolve", Reply(302, {"X-Repo-Commit": "0" * 40, "Location": "/x"}), "another commit"),
         ("resolve", Reply(302, {}), "no valid"),
