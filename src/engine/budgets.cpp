@@ -6,7 +6,6 @@
 #include "base/highest.hpp"
 #include "memory/staging_pool.hpp"
 #include "memory/stream_staging.hpp"
-#include "storage/remote/transport.hpp"
 
 namespace headrace::engine {
 namespace {
@@ -16,17 +15,12 @@ struct Budgets {
   base::Highest staging;
   std::uint64_t latest_staging = 0;  // It stays in force once nothing is in flight.
   std::uint64_t applied_staging = 0;
-  base::Highest connections;
 
   void apply_staging() {
     const std::uint64_t bytes = std::max(staging.value(), latest_staging);
     if (std::exchange(applied_staging, bytes) == bytes) return;
     memory::StagingPool::instance().set_budget(bytes);
     memory::set_stream_budget(bytes);
-  }
-
-  void apply_connections() const {
-    storage::remote::keep_connections(static_cast<unsigned>(connections.value()));
   }
 };
 constinit base::PerProcess<Budgets> budgets;
@@ -46,18 +40,6 @@ StagingBudget::~StagingBudget() {
   const std::lock_guard lock(all.mutex);
   all.staging.remove(bytes_);
   all.apply_staging();
-}
-
-ConnectionBudget::ConnectionBudget() : connections_(storage::remote::most_connections()) {
-  const std::lock_guard lock(budgets->mutex);
-  budgets->connections.add(connections_);
-  budgets->apply_connections();
-}
-
-ConnectionBudget::~ConnectionBudget() {
-  const std::lock_guard lock(budgets->mutex);
-  budgets->connections.remove(connections_);
-  budgets->apply_connections();
 }
 
 }  // namespace headrace::engine

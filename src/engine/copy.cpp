@@ -103,7 +103,7 @@ void follow(const std::shared_ptr<engine::Outcome>& outcome, const Event& end, c
   const std::array guards = {one.destination.guard(), one.source.guard()};
   engine::watch([outcome, end, guards, bytes = one.source.size()] {
     try {
-      if (!end.done()) return engine::Sight::nothing_new;
+      if (!end.done()) return engine::Poll::idle;
       for (const Span::Guard* guard : guards) {
         if (guard != nullptr) guard->require_memory();
       }
@@ -111,7 +111,7 @@ void follow(const std::shared_ptr<engine::Outcome>& outcome, const Event& end, c
       outcome->fail(std::current_exception());
     }
     outcome->resolve(outcome->stopping() ? 0 : bytes);
-    return engine::Sight::end;
+    return engine::Poll::done;
   });
 }
 

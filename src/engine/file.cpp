@@ -7,7 +7,7 @@
 #include "engine/stream/stream_call.hpp"
 #include "engine/stream/submit.hpp"
 #include "engine/transfer.hpp"
-#include "storage/remote/remote.hpp"
+#include "storage/extras.hpp"
 #include "storage/spelling.hpp"
 
 namespace headrace {
@@ -106,8 +106,7 @@ std::uint64_t File::size() const {
 }
 
 bool File::serves_ranges() const {
-  const auto backend = detail::FileState::of(*this)->backend();
-  return backend->remote() == nullptr || backend->remote()->serves_ranges();
+  return detail::FileState::of(*this)->backend()->traits().serves_ranges;
 }
 
 FileStamp File::stamp() const {
@@ -163,7 +162,7 @@ void File::write_async(const void* base, const std::size_t* size, const off_t* f
 void File::sync() const {
   const auto backend = detail::FileState::of(*this)->backend();
   state_->settle();
-  backend->sync();
+  if (auto* const writable = backend->as<storage::Writable>()) writable->sync();
   state_->throw_unseen_failure();
 }
 
@@ -174,7 +173,7 @@ void File::truncate(std::uint64_t size) const {
   }
   const auto backend = state_->backend();
   state_->settle();
-  backend->truncate(size);
+  dynamic_cast<storage::Writable&>(*backend).truncate(size);
 }
 
 void File::close() const {

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "engine/file_state.hpp"
-#include "storage/remote/checkable.hpp"
+#include "storage/extras.hpp"
 
 namespace headrace::engine {
 
@@ -13,8 +13,10 @@ void require_readable(const File& file) {
 
 std::shared_ptr<const void> without_read_ahead(const File& file) {
   const auto backend = detail::FileState::of(file)->backend();
-  backend->stop_reading_ahead();
-  return {backend.get(), [backend](const void*) { backend->resume_reading_ahead(); }};
+  auto* const hints = backend->as<storage::ReadAhead>();
+  if (hints == nullptr) return backend;
+  hints->stop_reading_ahead();
+  return {backend.get(), [backend, hints](const void*) { hints->resume_reading_ahead(); }};
 }
 
 bool is_to_be_verified(const File& file) {
@@ -23,7 +25,7 @@ bool is_to_be_verified(const File& file) {
 
 void finish_check(const File& file, bool all_is_wanted) {
   const auto backend = detail::FileState::of(file)->backend();
-  auto* const object = dynamic_cast<storage::remote::Checkable*>(backend->remote());
+  auto* const object = backend->as<storage::Verifiable>();
   if (object != nullptr) object->finish_check(all_is_wanted);
 }
 

@@ -4,10 +4,8 @@
 #include "base/logging.hpp"
 #include "base/settings.hpp"
 #include "cuda/context_state.hpp"
-#include "storage/remote/checkable.hpp"
-#include "storage/remote/name.hpp"
-#include "storage/remote/remote.hpp"
-#include "storage/remote/upload.hpp"
+#include "storage/extras.hpp"
+#include "storage/name.hpp"
 #include "storage/versioned_store.hpp"
 
 namespace headrace::detail {
@@ -29,12 +27,10 @@ std::string lasting_name(const std::string& name, const OpenOptions& options) {
   return options.mode == Mode::read ? storage::pinned(anchored, options.remote, pins) : anchored;
 }
 
-/// Its destructor would do the same, but could not wait until the store has dropped the parts.
 void discard_upload(storage::Backend& backend) {
-  const storage::Remote* const remote = backend.remote();
-  if (remote == nullptr || remote->upload() == nullptr) return;
-  storage::await(
-      [&](const storage::Stop&, const storage::Done& done) { remote->upload()->discard(done); });
+  auto* const object = backend.as<storage::Appendable>();
+  if (object == nullptr) return;
+  storage::await([&](const storage::Stop&, const storage::Done& done) { object->discard(done); });
 }
 
 }  // namespace
@@ -46,7 +42,7 @@ FileState::FileState(const std::string& name, const OpenOptions& how)
       backend_(storage::open(storage::remote::is_url(name) ? path : name, options)) {}
 
 FileState::~FileState() {
-  auto* const object = dynamic_cast<storage::remote::Checkable*>(backend_.get());
+  auto* const object = backend_ ? backend_->as<storage::Verifiable>() : nullptr;
   if (object != nullptr && object->owes_check()) {
     base::log(LogLevel::error, "'{}' is not verified: it was read in part, and never closed",
               location);
@@ -152,7 +148,11 @@ void FileState::close(bool publish) {
         "it was discarded, as a write did not finish: " + base::describe(broken->error()));
   }
   throw_unseen_failure();
-  backend->finish();
+  auto* const object = backend->as<storage::Verifiable>();
+  if (object != nullptr && object->owes_check()) object->finish_check(/*all_is_wanted=*/false);
+  if (auto* const writable = backend->as<storage::Writable>()) {
+    storage::await(std::bind_front(&storage::Writable::commit, writable));
+  }
 }
 
 std::shared_ptr<const void> FileState::register_mapping() {

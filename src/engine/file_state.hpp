@@ -42,10 +42,10 @@ class FileState {
   /// The same, and makes `settle` and `close` wait for a transfer.
   std::shared_ptr<storage::Backend> enlist(engine::InFlight::Member transfer);
   /// Whether its transfers can get in each other's way. An upload takes each byte only once.
-  bool has_order() const noexcept { return options.mode != Mode::read && !is_remote_; }
+  bool has_order() const noexcept { return options.mode != Mode::read && !completes_later(); }
   /// Whether any two writes are in each other's way.
-  bool writes_in_order() const noexcept { return writes_in_order_; }
-  bool is_remote() const noexcept { return is_remote_; }
+  bool writes_in_order() const noexcept { return traits_.writes_in_order; }
+  bool completes_later() const noexcept { return traits_.completes_later; }
   std::shared_ptr<engine::FileOrder> order() { return local_->order; }
   /// Waits for the transfers enlisted so far.
   void settle();
@@ -76,8 +76,7 @@ class FileState {
 
   base::PerProcess<Local> local_;
   std::shared_ptr<storage::Backend> backend_;  // Guarded by the local mutex.
-  const bool is_remote_ = backend_->remote() != nullptr;
-  const bool writes_in_order_ = has_order() && backend_->writes_in_order();
+  const storage::Traits traits_ = backend_->traits();
   std::atomic<bool> closed_ = false;
 };
 

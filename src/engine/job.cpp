@@ -7,15 +7,14 @@
 
 #include "base/failure.hpp"
 #include "cuda/driver.hpp"
+#include "engine/async/forecast.hpp"
 #include "engine/copy_backend.hpp"
 #include "engine/file_state.hpp"
 #include "engine/overlap.hpp"
-#include "engine/remote/claims.hpp"
-#include "engine/remote/foresight.hpp"
 #include "engine/sort.hpp"
 #include "engine/stages/cufile_calls.hpp"
 #include "engine/stretches.hpp"
-#include "storage/remote/remote.hpp"
+#include "storage/extras.hpp"
 #include "storage/store.hpp"
 
 namespace headrace::engine {
@@ -26,7 +25,7 @@ constexpr std::uint64_t most_unclamped = 16 * KiB;
 // More are asked only at the start and the end, or the cost would be that of guards times tasks.
 constexpr std::size_t most_guards_for_each_task = 64;
 
-std::shared_ptr<storage::Backend> remote_for(const Target& target) {
+std::shared_ptr<storage::Backend> backend_for_url(const Target& target) {
   const Mode writing = target.reads ? Mode::update : Mode::write;
   return storage::store_of(target.path)
       .open(target.path, {.mode = target.writes ? writing : Mode::read,
@@ -34,7 +33,7 @@ std::shared_ptr<storage::Backend> remote_for(const Target& target) {
                           .remote = *target.remote});
 }
 
-bool is_local(const Run& run) { return run.choice.route != Route::remote; }
+bool is_inline(const Run& run) { return !run.choice.completes_later; }
 
 }  // namespace
 
@@ -56,8 +55,8 @@ void Job::enlist(const std::shared_ptr<Outcome>& outcome) {
   for (std::size_t i = 0; i < files_.size(); ++i) {
     Target& target = request_.targets[i];
     if (target.file) files_[i] = target.file->enlist({outcome, target.writes, only_reads});
-    if (target.remote) files_[i] = remote_for(target);
-    if (!connections_ && files_[i] && files_[i]->remote() != nullptr) connections_.emplace();
+    if (target.is_url()) files_[i] = backend_for_url(target);
+    if (!connections_ && files_[i] && files_[i]->traits().completes_later) connections_.emplace();
     if (!target.memory) continue;
     keep(*target.memory);
     files_[i] = copy_backend(*target.memory);
@@ -198,20 +197,20 @@ void Job::plan() {
     }
   }
   check_reads(request_, runs_, files_);
-  make_tasks(/*with_remote=*/in_stream_);
+  make_tasks(/*with_async=*/in_stream_);
   planned_ = true;
 }
 
-void Job::make_tasks(bool with_remote) {
+void Job::make_tasks(bool with_async) {
   std::span<const Run> served = runs_;
-  if (!with_remote && !std::ranges::all_of(runs_, is_local)) served = set_remote_runs_apart();
+  if (!with_async && !std::ranges::all_of(runs_, is_inline)) served = set_async_runs_apart();
   const Tuning tuning = tune(served, resources_, in_stream_);
   tasks_ = plan_tasks(served, tuning.limits);
   workers_ = tuning.workers;
 }
 
-// Returns the local runs.
-std::span<const Run> Job::set_remote_runs_apart() {
+// Returns the runs that complete inline.
+std::span<const Run> Job::set_async_runs_apart() {
   // An object is written in about the order of its bytes, so by one of the two ways alone.
   std::set<std::uint32_t> written_from_boxes;
   for (const Run& run : runs_) {
@@ -219,19 +218,19 @@ std::span<const Run> Job::set_remote_runs_apart() {
       written_from_boxes.insert(run.target);
   }
   const auto streamed = std::ranges::stable_partition(runs_, [&](const Run& run) {
-    return is_local(run) || !run.patterns.empty() || written_from_boxes.contains(run.target);
+    return is_inline(run) || !run.patterns.empty() || written_from_boxes.contains(run.target);
   });
-  std::ranges::move(streamed, std::back_inserter(remote_runs_));
+  std::ranges::move(streamed, std::back_inserter(async_runs_));
   runs_.erase(streamed.begin(), streamed.end());
 
-  const auto buffered = std::ranges::stable_partition(runs_, is_local);
-  const std::size_t locals = runs_.size() - buffered.size();
+  const auto buffered = std::ranges::stable_partition(runs_, is_inline);
+  const std::size_t inlines = runs_.size() - buffered.size();
   if (!buffered.empty())
-    remote_tasks_ = plan_tasks(buffered, tune(buffered, resources_, false).limits);
-  for (Task& task : remote_tasks_) {
-    for (Task::Part& part : task.parts) part.run += static_cast<std::uint32_t>(locals);
+    async_tasks_ = plan_tasks(buffered, tune(buffered, resources_, false).limits);
+  for (Task& task : async_tasks_) {
+    for (Task::Part& part : task.parts) part.run += static_cast<std::uint32_t>(inlines);
   }
-  return std::span(runs_).first(locals);
+  return std::span(runs_).first(inlines);
 }
 
 const char* Job::obstacle_to_stream(std::span<const Task> tasks) const {
@@ -253,8 +252,8 @@ const char* Job::obstacle_to_stream(std::span<const Task> tasks) const {
     if (!run.patterns.empty() && run.choice.route == Route::cufile) {
       return "cuFile cannot fill staging memory from within a stream";
     }
-    if (is_local(run)) continue;
-    if (!file_of(run).remote()->serves_ranges()) return "the server ignores ranges";
+    if (is_inline(run)) continue;
+    if (!file_of(run).traits().serves_ranges) return "the server ignores ranges";
     // A stream serves one place after the other, and the parts in between would pile up.
     if (run.direction == Direction::write && !written.insert(run.target).second) {
       return "an object is written from several kinds of memory, or partly through a transform";
@@ -264,35 +263,29 @@ const char* Job::obstacle_to_stream(std::span<const Task> tasks) const {
 }
 
 void Job::leave_stream() {
-  if (in_stream_) make_tasks(/*with_remote=*/false);
+  if (in_stream_) make_tasks(/*with_async=*/false);
 }
 
-bool Job::is_remote(const Task& task) const {
+bool Job::completes_later(const Task& task) const {
   return !std::all_of(task.parts.begin(), task.parts.end(),
-                      [this](const Task::Part& part) { return is_local(run_of(part)); });
+                      [this](const Task::Part& part) { return is_inline(run_of(part)); });
 }
 
 bool Job::may_call_cuda() const {
   return !contexts_.empty() || std::ranges::any_of(request_.targets, [this](const Target& target) {
-    const bool is_remote = target.file ? target.file->is_remote() : target.remote != nullptr;
-    if (is_remote) return target.writes;
+    if (target.file ? target.file->completes_later() : target.is_url()) return target.writes;
     return (target.file ? target.file->options.route : target.route).value_or(resources_.route) ==
            Route::cufile;
   });
 }
 
-storage::Remote* Job::named_remote(std::size_t target) const {
-  return request_.targets[target].remote ? files_[target]->remote() : nullptr;
-}
-
-bool Job::names_remote() const {
-  return std::any_of(request_.targets.begin(), request_.targets.end(),
-                     [](const Target& target) { return target.remote != nullptr; });
-}
+bool Job::names_urls() const { return std::ranges::any_of(request_.targets, &Target::is_url); }
 
 void Job::leave_cufile_to_reaper() const {
   for (const auto& file : files_) {
-    if (auto handle = file->own_cufile()) outcome_->keep_for_reaper(std::move(handle));
+    const auto* const gpu = file->as<storage::GpuAccess>();
+    if (auto handle = gpu != nullptr ? gpu->own_cufile() : nullptr)
+      outcome_->keep_for_reaper(std::move(handle));
   }
 }
 
@@ -303,16 +296,19 @@ void Job::prepare() const {
 
 base::RouteBytes Job::access(const Task& task, std::byte* slot) const {
   if (guards_.size() <= most_guards_for_each_task) require_memory();
-  base::RouteBytes moved;
+  storage::Submission submission;
+  base::RouteBytes& moved = submission.moved;
   std::span<const storage::Extent> extents = task.extents;
   for (const Task::Part& part : task.parts) {
     const Run& run = runs_[part.run];
+    const auto own = extents.first(part.extents);
     const std::uint64_t buffered = moved[Route::buffered];
     if (run.choice.route == Route::cufile) {
-      stage_through_cufile(*this, task, part, extents.first(part.extents), slot, moved);
+      stage_through_cufile(*this, task, part, own, slot, moved);
+    } else if (run.choice.completes_later) {
+      for (const storage::Extent& extent : own) moved[run.choice.route] += extent.payload;
     } else {
-      files_[run.target]->move(task.direction, run.choice, extents.first(part.extents), slot,
-                               moved);
+      files_[run.target]->submit({task.direction, run.choice, own, slot}, submission);
     }
     if (run.choice.route != Route::buffered && moved[Route::buffered] != buffered) {
       outcome_->explain(run.choice.buffered_reason);
@@ -337,7 +333,11 @@ std::shared_ptr<const Window> Job::window_for(const Task& task) const {
 void Job::finish() const {
   require_memory();
   for (std::size_t i = 0; i < files_.size(); ++i) {
-    if (!request_.targets[i].file && !request_.targets[i].remote) files_[i]->finish();
+    const Target& target = request_.targets[i];
+    if (target.file || target.is_url() || !target.writes) continue;
+    if (auto* const file = files_[i]->as<storage::Writable>()) {
+      storage::await(std::bind_front(&storage::Writable::commit, file));  // It completes inline.
+    }
   }
 }
 

@@ -48,8 +48,9 @@ class Job {
   void leave_cufile_to_reaper() const;
   /// Makes sure that the memory is still there, and reserves room for the large writes.
   void prepare() const;
-  /// The file's side of a task, to or from `slot` if it is staged. Never calls CUDA, unless the
-  /// route is cuFile, which is an obstacle to a stream.
+  /// The file's side of a task, to or from `slot` if it is staged. Extents that complete later are
+  /// only counted: they go by `move_async`. Never calls CUDA, unless the route is cuFile, which is
+  /// an obstacle to a stream.
   base::RouteBytes access(const Task& task, std::byte* slot) const;
   /// The file's side of a mapped task. Calls CUDA.
   std::shared_ptr<const Window> window_for(const Task& task) const;
@@ -66,21 +67,21 @@ class Job {
   const Resources& resources() const noexcept { return resources_; }
   const std::vector<Context>& contexts() const noexcept { return contexts_; }
   const std::vector<Task>& tasks() const noexcept { return tasks_; }
+  storage::Backend& file_of(std::size_t target) const { return *files_[target]; }
   storage::Backend& file_of(const Run& run) const { return *files_[run.target]; }
   /// Of its first extent; the GPU's own routes have but one to a task.
   const Run& run_of(const Task& task) const { return run_of(task.parts.front()); }
   const Run& run_of(const Task::Part& part) const { return runs_[part.run]; }
-  /// Those that are not among the tasks, with the reads first. None while the job is in a stream.
-  const std::vector<Run>& remote_runs() const noexcept { return remote_runs_; }
-  /// The remote runs that need a transform, as tasks of their own. Likewise none in a stream.
-  const std::vector<Task>& remote_tasks() const noexcept { return remote_tasks_; }
-  bool has_remote_half() const noexcept { return !remote_runs_.empty() || !remote_tasks_.empty(); }
-  bool is_remote(const Task& task) const;
-  /// Null unless the target is a URL that the job opens for itself.
-  storage::Remote* named_remote(std::size_t target) const;
-  bool names_remote() const;
+  /// The runs that complete later, and need no tasks. None while the job is in a stream.
+  const std::vector<Run>& async_runs() const noexcept { return async_runs_; }
+  /// The other runs that complete later, which need a transform. Also none in a stream.
+  const std::vector<Task>& async_tasks() const noexcept { return async_tasks_; }
+  bool has_async_half() const noexcept { return !async_runs_.empty() || !async_tasks_.empty(); }
+  bool completes_later(const Task& task) const;
+  /// Whether it opens any for itself.
+  bool names_urls() const;
   unsigned workers() const noexcept { return workers_; }
-  /// The most requests that it may have in flight. For a job with a remote file.
+  /// The most requests that it may have in flight. For a job with a file that completes later.
   unsigned connections() const noexcept { return connections_ ? connections_->connections() : 1; }
   Outcome& outcome() const noexcept { return *outcome_; }
   /// For a task whose place is not the host.
@@ -91,8 +92,8 @@ class Job {
   void keep(Span& span);
   void require_memory() const;
   void gather_runs();
-  void make_tasks(bool with_remote);
-  std::span<const Run> set_remote_runs_apart();
+  void make_tasks(bool with_async);
+  std::span<const Run> set_async_runs_apart();
 
   Request request_;
   bool allow_short_;
@@ -101,17 +102,17 @@ class Job {
   bool planned_ = false;
   Resources resources_;
   StagingBudget staging_{resources_.staging_bytes};
-  std::optional<ConnectionBudget> connections_;
+  std::optional<storage::ConnectionBudget> connections_;
   std::vector<Context> contexts_;
   std::shared_ptr<Outcome> outcome_;
   std::vector<std::shared_ptr<storage::Backend>> files_;  // One for each target.
   std::vector<const Span::Guard*> guards_;
   std::vector<const BoxPattern*> patterns_;  // By entry; empty if none has one.
   std::vector<Run> runs_;
-  std::vector<Run> remote_runs_;
+  std::vector<Run> async_runs_;
   std::list<QueuedWrite> queued_writes_;
   std::vector<Task> tasks_;
-  std::vector<Task> remote_tasks_;
+  std::vector<Task> async_tasks_;
   unsigned workers_ = 1;
 };
 

@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 #include "engine/file_state.hpp"
-#include "storage/remote/name.hpp"
+#include "storage/name.hpp"
 #include "storage/spelling.hpp"
 
 namespace headrace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/remote/traffic.hpp"
+#include "engine/async/steps.hpp"
 
 namespace headrace::engine {
 namespace {
@@ -34,13 +34,13 @@ void fit_and_create(Job& job, const PostLoop& post, const Then& then) noexcept {
 }  // namespace
 
 void open_files(Job& job, const PostLoop& post, const Then& then) noexcept {
-  if (!job.names_remote() && job.unopened().empty()) return fit_and_create(job, post, then);
+  if (!job.names_urls() && job.unopened().empty()) return fit_and_create(job, post, then);
   const Then open_local = [&job, post, then] {
     open_paths(job, /*create=*/false, post,
                [&job, post, then] { fit_and_create(job, post, then); });
   };
-  if (!job.names_remote()) return open_local();
-  open_remote(job, [post, open_local] { post(ParallelLoop::only(open_local), 1); });
+  if (!job.names_urls()) return open_local();
+  open_urls(job, [post, open_local] { post(ParallelLoop::only(open_local), 1); });
 }
 
 }  // namespace headrace::engine

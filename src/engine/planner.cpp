@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/sort.hpp"
+#include "engine/stages/slot_packer.hpp"
 
 namespace headrace::engine {
 namespace {
@@ -16,8 +17,6 @@ using storage::Extent;
 
 // Smaller pieces for the host are staged, so that neighbours can share a system call.
 constexpr std::uint64_t least_in_place = KiB;
-// The scatter kernel is fastest between addresses that are equal modulo its word.
-constexpr std::uint64_t kernel_word = sizeof(cuda::Word16);
 // Long pieces are cut at multiples of this, which suit both the page cache and any block size.
 constexpr std::uint64_t cut_unit = 64 * KiB;
 // A few chains at once get more from a store than one connection does. But rclone fetches some
@@ -32,12 +31,10 @@ Piece slice(const Piece& piece, std::uint64_t from, std::uint64_t to) {
 }
 
 /// Fills tasks of one way, one after another.
-class Packer {
+class Packer : SlotPacker {
  public:
   Packer(Way way, const TaskLimits& limits, std::vector<Task>& finished)
-      : limits_(limits), finished_(finished) {
-    task_.way = way;
-  }
+      : SlotPacker({.way = way}), limits_(limits), finished_(finished) {}
 
   void add(const Run& run, std::uint32_t run_index, Piece piece) {
     if (task_.direction != run.direction || task_.place != run.place) {
@@ -121,8 +118,9 @@ class Packer {
     Extent* joins;  // Null if it needs an extent of its own.
   };
 
-  /// `skew` is what its place should be modulo the kernel's word, if it has a choice.
-  Spot spot_for(const Run& run, std::uint32_t run_index, const Piece& piece, std::uint64_t skew) {
+  /// If it has a choice, its place suits the kernel for `address`.
+  Spot spot_for(const Run& run, std::uint32_t run_index, const Piece& piece,
+                std::uint64_t address) {
     const std::uint64_t block = run.choice.block;
     const bool reading = run.direction == Direction::read;
     const std::uint64_t start = reading ? align_down(piece.offset, block) : piece.offset;
@@ -134,8 +132,7 @@ class Packer {
       }
     }
     return {start,
-            block > 1 ? align_up(task_.filled, block) + piece.offset % block
-                      : align_up(task_.filled, kernel_word) + skew,
+            block > 1 ? align_up(task_.filled, block) + piece.offset % block : free_place(address),
             nullptr};
   }
 
@@ -152,24 +149,18 @@ class Packer {
   }
 
   std::uint64_t stage(const Run& run, std::uint32_t run_index, const Piece& piece) {
-    const Spot spot = spot_for(run, run_index, piece, piece.address % kernel_word);
-    Segment* segment = task_.segments.empty() ? nullptr : &task_.segments.back();
-    const bool continues = segment != nullptr && last_entry_ == piece.entry &&
-                           segment->at + segment->size == spot.at &&
-                           segment->address + segment->size == piece.address;
+    const Spot spot = spot_for(run, run_index, piece, piece.address);
     std::uint64_t cost = 0;
-    if (segment != nullptr)
-      cost = (spot.joins != nullptr ? 0 : limits_.extent_cost) + (continues ? 0 : segment_cost);
+    if (!task_.segments.empty()) {
+      cost = (spot.joins != nullptr ? 0 : limits_.extent_cost) +
+             (continues(piece, spot.at) ? 0 : segment_cost);
+    }
     if (task_.filled + overhead_ + cost > limits_.bytes) return 0;
     const std::uint64_t size = fit(piece, spot.at + overhead_ + cost, run.choice.block);
     if (size == 0) return 0;
 
+    put(piece, spot.at, narrow(size));
     occupy(run, run_index, piece, spot, size, size);
-    if (continues) {
-      segment->size += narrow(size);
-    } else {
-      task_.segments.push_back({piece.address, narrow(spot.at), narrow(size)});
-    }
     overhead_ += cost;
     return size;
   }
@@ -191,7 +182,7 @@ class Packer {
   std::uint64_t stage_steps(const Run& run, std::uint32_t run_index, const Piece& piece,
                             const BoxPattern& pattern) {
     const bool is_first = task_.extents.empty();
-    const Spot spot = spot_for(run, run_index, piece, /*skew=*/0);
+    const Spot spot = spot_for(run, run_index, piece, /*address=*/0);
     const std::uint64_t call = is_first || spot.joins != nullptr ? 0 : limits_.extent_cost;
     // The table of boxes follows them in the slot.
     const std::uint64_t cost = call + (pattern.boxes.size() * sizeof(cuda::Box)) + kernel_word;
@@ -216,16 +207,14 @@ class Packer {
 
   const TaskLimits limits_;
   std::vector<Task>& finished_;
-  Task task_;
   std::uint64_t overhead_ = 0;
-  std::uint32_t last_entry_ = 0;
 };
 
 /// The part of a piece that can move without staging, as offsets in the file.
 std::optional<std::pair<std::uint64_t, std::uint64_t>> in_place_part(const Run& run,
                                                                      const Piece& piece) {
   const std::uint64_t block = run.choice.block;
-  const bool makes_calls = run.choice.route != Route::mapped && run.choice.route != Route::remote;
+  const bool makes_calls = run.choice.route != Route::mapped && !run.choice.completes_later;
   const bool tiny = piece.size < least_in_place && run.pieces.size() > 1 && makes_calls;
   if (run.place != 0 || tiny || (piece.address - piece.offset) % block != 0) return {};
   const std::uint64_t end = piece.offset + piece.size;

@@ -31,6 +31,7 @@ struct Target {
   bool writes = false;
 
   const std::string& location() const;
+  bool is_url() const noexcept { return remote != nullptr; }
 };
 
 /// Consecutive pieces of one call, which share a file, a direction and a span.

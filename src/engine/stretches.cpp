@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "headrace/error.hpp"
+#include "storage/extras.hpp"
 
 namespace headrace::engine {
 namespace {
@@ -54,14 +55,15 @@ storage::Choice choose_for_run(storage::Backend& file, const Run& run, storage::
 
 void reserve_room(std::span<const Run> runs,
                   std::span<const std::shared_ptr<storage::Backend>> files) {
-  std::vector<std::pair<storage::Backend*, storage::Bounds>> large;
+  std::vector<std::pair<storage::Reservable*, storage::Bounds>> large;
   for (const Run& run : runs) {
     // Buffered writes take turns at the file's lock whatever is reserved.
     if (run.direction == Direction::read || run.choice.route == Route::buffered) continue;
     if (run.choice.bottleneck == storage::Bottleneck::order) continue;  // It would be a jump.
+    auto* const file = files[run.target]->as<storage::Reservable>();
+    if (file == nullptr) continue;
     for_each_stretch(run, [&](std::uint64_t offset, std::uint64_t size) {
-      if (size >= least_reserved)
-        large.push_back({files[run.target].get(), {offset, offset + size}});
+      if (size >= least_reserved) large.push_back({file, {offset, offset + size}});
     });
   }
   std::size_t taken = 0;

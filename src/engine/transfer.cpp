@@ -2,9 +2,9 @@
 
 #include "base/logging.hpp"
 #include "engine/admission.hpp"
+#include "engine/async/steps.hpp"
 #include "engine/handover.hpp"
 #include "engine/opening.hpp"
-#include "engine/remote/traffic.hpp"
 #include "engine/workers/watcher.hpp"
 #include "engine/workers/worker_driver.hpp"
 #include "headrace/error.hpp"
@@ -46,7 +46,7 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
 
   void start_planned() noexcept {
     adopt(job_->outcome().shared_from_this());
-    const bool is_empty = job_->tasks().empty() && !job_->has_remote_half();
+    const bool is_empty = job_->tasks().empty() && !job_->has_async_half();
     step(is_empty ? &Transfer::move_planned : &Transfer::await_position);
   }
 
@@ -131,17 +131,17 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     watch([self = shared_from_this()] { return self->look_at_gate(); });
   }
 
-  Sight look_at_gate() noexcept {
+  Poll look_at_gate() noexcept {
     try {
       bool passes = false;
       const auto look = [&] { passes = outcome_->stopping() || gate_.open(); };
-      if (!handover_.unless_taken(look)) return Sight::end;
-      if (!passes) return Sight::nothing_new;
+      if (!handover_.unless_taken(look)) return Poll::done;
+      if (!passes) return Poll::idle;
     } catch (...) {
       outcome_->fail(std::current_exception());
     }
     step(&Transfer::await_position);
-    return Sight::end;
+    return Poll::done;
   }
 
   void await_position() {
@@ -183,14 +183,14 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
                         tasks = std::span(job_->tasks())](ParallelLoop::Cursor& cursor) {
       move_tasks(*job, tasks, permits_, cursor);
     };
-    if (job_->has_remote_half()) {
-      const auto start = [this, count, visit](std::size_t half, const Done& done) {
-        if (half == 0) return move_remote(*job_, [done] { done(nullptr); });
-        local_half_ended_ = done;
+    if (job_->has_async_half()) {
+      const auto start = [this, count, visit](std::size_t half, const storage::Done& done) {
+        if (half == 0) return move_async(*job_, [done] { done(nullptr); });
+        inline_half_ended_ = done;
         count == 0 ? then_end_tasks()()
                    : share_out(loop(count, visit, then_end_tasks()), count, /*here=*/false);
       };
-      fan_out(2, 2, *outcome_, start, then_on_worker(&Transfer::finish));
+      storage::fan_out(2, 2, failing(*outcome_), start, then_on_worker(&Transfer::finish));
     } else if (count == 0) {
       finish();
     } else {
@@ -210,10 +210,10 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
 
   void end_tasks(const Then& finish) noexcept {
     if (!handover_.end_tasks()) return;
-    if (!local_half_ended_) return finish();
-    // Only local files have an order, so nobody need wait for the remote half.
+    if (!inline_half_ended_) return finish();
+    // Only files that complete inline have an order, so nobody need wait for the other half.
     if (position_ != nullptr) position_->leave();
-    std::exchange(local_half_ended_, {})(nullptr);
+    std::exchange(inline_half_ended_, {})(nullptr);
   }
 
   void move_unclamped() {
@@ -255,8 +255,8 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
 
   // Tickets may outlive the transfer, so its files are let go here and not by the destructor.
   void complete() noexcept {
-    if (job_->names_remote() && job_->request().writes() && !std::exchange(ended_remote_, true)) {
-      return end_remote(*job_, then_on_worker(&Transfer::complete));
+    if (job_->names_urls() && job_->request().writes() && !std::exchange(committed_, true)) {
+      return commit_urls(*job_, then_on_worker(&Transfer::complete));
     }
     gate_ = {};
     outcome_->complete(job_->request(), [this] { job_.reset(); });
@@ -266,11 +266,11 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   cuda::Gate gate_;
   Handover handover_;
   TaskPermits permits_;
-  Done local_half_ended_;  // Only beside a remote half.
+  storage::Done inline_half_ended_;  // Only beside an async half.
   std::shared_ptr<Outcome> outcome_;
   Position* position_ = nullptr;  // The outcome's.
   bool unclamped_ = false;
-  bool ended_remote_ = false;
+  bool committed_ = false;
 };
 
 Future submit(Request request, const After& after, bool allow_short) {

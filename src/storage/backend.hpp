@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <compare>
 #include <cstddef>
 #include <cstdint>
@@ -9,18 +10,14 @@
 #include <string>
 
 #include "base/bytes.hpp"
-#include "base/mapping.hpp"
 #include "base/routes.hpp"
 #include "headrace/cufile.hpp"
 #include "headrace/open_options.hpp"
-
-namespace headrace::cuda {
-class CufileHandle;
-}
+#include "storage/completion.hpp"
 
 namespace headrace::storage {
 
-class Remote;
+struct Submission;
 
 enum class Direction : std::uint8_t { read, write };
 
@@ -102,6 +99,7 @@ struct Choice {
   const char* buffered_reason = "buffered: the file system refused a direct request";
   cufile::Path cufile_path = cufile::Path::unknown;
   Caching caching = Caching::never;
+  bool completes_later = false;  ///< As in `Traits`.
 };
 
 /// Equal for two openings of one file, whatever its names.
@@ -122,56 +120,77 @@ struct Version {
   friend bool operator==(const Version&, const Version&) = default;
 };
 
-/// Blocks come first and sizes second, so that a full disk leaves every file as it was.
-enum class Reserving : std::uint8_t { take_blocks, extend, give_back };
+/// What an object is opened for, which decides how much of it the opening fetches.
+struct Purpose {
+  enum class Need : std::uint8_t {
+    presence,  ///< Its size is then of no use.
+    size,      ///< As it is stored, and as a listing gives it.
+    bytes,
+  };
 
-/// An open file of some kind of storage, which many threads may use at once. Moving its bytes never
-/// calls CUDA or waits for a GPU.
+  Need need = Need::bytes;
+  /// How far from its start the first reads are likely to reach. By default, it takes in most
+  /// headers, indexes and small chunks, and costs a fast link a millisecond.
+  std::uint64_t first_bytes = 128 * KiB;
+};
+
+struct Traits {
+  /// Whether `submit` only queues its extents, as for a server, where no thread should wait.
+  bool completes_later = false;
+  /// If not, each read costs all that lies before it, so there should be only one.
+  bool serves_ranges = true;
+  /// Whether a write must wait for every write that was submitted before it.
+  bool writes_in_order = false;
+};
+
+/// Extents of one file that go one way.
+struct Access {
+  Direction direction;
+  const Choice& choice;
+  std::span<const Extent> extents;
+  std::byte* base = nullptr;
+  /// A backend that completes later hands these two back to the submitter, with each piece.
+  std::uint32_t place = 0;
+  std::uint32_t entry = 0;
+};
+
+/// An open file or object, which many threads may use at once. Moving its bytes never calls CUDA or
+/// waits for a GPU. What only some kinds can do is in `extras.hpp`.
 class Backend {
  public:
   Backend() = default;
   Backend(const Backend&) = delete;
   Backend& operator=(const Backend&) = delete;
-  /// Discards an atomic write that was not published.
+  /// Discards an atomic write that was not committed.
   virtual ~Backend() = default;
 
+  /// Comes before all else, for a backend that its store could not open without waiting.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): its overriders keep them
+  virtual void open(Purpose /*purpose*/, Stop /*stop*/, Done done) { done(nullptr); }
+
   virtual const std::string& location() const = 0;
-  virtual Identity identity() const = 0;
+  /// By default it is unlike any other backend.
+  virtual Identity identity() const { return {UINT64_MAX, base::address_of(this)}; }
+  virtual Traits traits() { return {}; }
   virtual std::uint64_t size() = 0;
   /// What `size` last gave, at no cost. 0 if that is not kept, or a read beyond the end could do
   /// more than come short.
-  virtual std::uint64_t last_size() const noexcept { return 0; }
-  /// Not null if its bytes move by requests, for which no thread waits, and not by `move`.
-  virtual Remote* remote() noexcept { return nullptr; }
-
-  /// Whether a write must wait for every write that was submitted before it.
-  virtual bool writes_in_order() { return false; }
-
-  /// Between these two, the kernel fetches no more than each read asks for. Calls may nest.
-  virtual void stop_reading_ahead() noexcept {}
-  virtual void resume_reading_ahead() noexcept {}
+  std::uint64_t last_size() const noexcept { return last_size_.load(std::memory_order_relaxed); }
+  virtual Version version() { return {.size = size()}; }
 
   virtual Choice choose(const Pattern& pattern) = 0;
-  /// Prepares a range for writes by several threads, and finds out early if there is no room.
-  virtual void reserve(Bounds range, Reserving step) = 0;
-  /// Moves every extent in full, or throws. Adds each to `moved` under the route that it took.
-  virtual void move(Direction direction, const Choice& choice, std::span<const Extent> extents,
-                    std::byte* base, base::RouteBytes& moved) = 0;
+  /// Either moves every extent in full on this thread, and adds it to `submission.moved` under the
+  /// route that it took, or queues it in `submission` for `complete`. Throws if a move fails.
+  virtual void submit(const Access& access, Submission& submission) = 0;
 
-  // For the routes on which the GPU, and not a worker, moves the bytes.
-  virtual Version version() = 0;
-  /// Maps a range, from a page-aligned offset, with every page present.
-  virtual base::Mapping map(std::uint64_t offset, std::uint64_t size) = 0;
-  virtual std::shared_ptr<const cuda::CufileHandle> cufile() = 0;
-  /// The handle that would end with this backend, if it has made one.
-  virtual std::shared_ptr<const cuda::CufileHandle> own_cufile() const = 0;
-  /// After cuFile has written the file.
-  virtual void note_change() = 0;
+  /// Null unless it has that extra.
+  template <class Extra>
+  Extra* as() noexcept {
+    return dynamic_cast<Extra*>(this);
+  }
 
-  virtual void sync() = 0;
-  virtual void truncate(std::uint64_t size) = 0;
-  /// Ends a clean use of the file: publishes an atomic write, and reports deferred errors.
-  virtual void finish() = 0;
+ protected:
+  std::atomic<std::uint64_t> last_size_ = 0;
 };
 
 /// For `File::open`. The options name a route.

@@ -7,8 +7,7 @@
 #include "storage/local/batch_file.hpp"
 #include "storage/local/handle.hpp"
 #include "storage/local/pending_name.hpp"
-#include "storage/remote/name.hpp"
-#include "storage/remote/remote.hpp"
+#include "storage/name.hpp"
 #include "storage/store.hpp"
 
 namespace headrace::storage {
@@ -21,10 +20,16 @@ std::shared_ptr<Backend> open(const std::string& location, const OpenOptions& op
                remote::shown(location), to_string(mode));
   }
   auto file = store_of(location).open(location, options);
-  if (Remote* const object = file->remote()) {
-    await(std::bind_front(&Remote::open, object->shared_from_this()));
-  }
+  if (file->traits().completes_later) await(std::bind_front(&Backend::open, file, Purpose()));
   return file;
+}
+
+std::uint64_t look_up(Purpose::Need need, const std::string& url, const RemoteOptions& options) {
+  OpenOptions opening = {.remote = options};
+  opening.remote.size.reset();
+  const std::shared_ptr<Backend> file = store_of(url).open(url, opening);
+  await(std::bind_front(&Backend::open, file, Purpose{need}));
+  return file->size();
 }
 
 std::string anchored(const std::string& location) {

@@ -13,7 +13,7 @@
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
 #include "base/text.hpp"
-#include "storage/remote/name.hpp"
+#include "storage/name.hpp"
 
 namespace headrace::storage {
 namespace {

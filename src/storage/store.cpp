@@ -1,8 +1,7 @@
 #include "storage/store.hpp"
 
 #include "base/failure.hpp"
-#include "storage/remote/http_object.hpp"
-#include "storage/remote/name.hpp"
+#include "storage/name.hpp"
 
 namespace headrace::storage {
 namespace {
@@ -24,7 +23,7 @@ std::optional<Status> Store::stat(const std::string& name, const RemoteOptions& 
   const std::string_view path = remote::Name(name).path;
   if (!can_list() || !(path.empty() || path.ends_with('/'))) {
     try {
-      return Status{remote::look_up(remote::Purpose::Need::size, name, options)};
+      return Status{look_up(Purpose::Need::size, name, options)};
     } catch (const IoError& error) {
       if (error.code() == EISDIR) return Status{.is_folder = true};
       if (error.code() != ENOENT) throw;

@@ -32,8 +32,7 @@ class Store {
   virtual bool can_write() const noexcept { return false; }
   virtual bool can_list() const noexcept { return false; }
 
-  /// Checks the name and the options, and makes no request: if the result is `remote`, its own
-  /// `open` comes next.
+  /// Checks the name and the options, and makes no request: the result's own `open` comes next.
   virtual std::shared_ptr<Backend> open(const std::string& name,
                                         const OpenOptions& options) const = 0;
   /// Nothing if there is neither such a file nor such a folder. By default it opens the name, and
@@ -75,6 +74,9 @@ const Scheme* find_scheme(std::string_view name);
 
 /// The local store for a path. Throws InvalidArgument for a URL of an unknown scheme.
 const Store& store_of(const std::string& location);
+
+/// Opens a URL only to learn of it, whatever size the options give, and returns its size.
+std::uint64_t look_up(Purpose::Need need, const std::string& url, const RemoteOptions& options);
 
 /// Throws UnsupportedOperation, naming the schemes that can, unless the store can be written.
 void require_writable(const Store& store, const std::string& location);

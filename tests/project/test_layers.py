@@ -103,6 +103,19 @@ def test_formats_use_the_engine_and_storage_only_through_their_interfaces():
     assert forbidden_includes(sources(ROOT / "src/formats"), is_allowed) == []
 
 
+def test_the_engine_knows_no_kind_of_storage():
+    storage = ROOT / "src/storage"
+    engine = sources(ROOT / "src/engine")
+    doors = {
+        header for path in engine for header in project_includes(path) if header.parent == storage
+    }
+
+    def is_allowed(header):
+        return header.parent == storage or not header.is_relative_to(storage)
+
+    assert forbidden_includes([*engine, *doors], is_allowed) == []
+
+
 @pytest.mark.parametrize("client", CLIENTS)
 def test_a_client_includes_only_public_headers(client):
     def is_allowed(header):

@@ -1,8 +1,8 @@
 // What goes on the wire and how answers are read, with no server.
 
-#include "engine/remote/fetches.hpp"
+#include "storage/name.hpp"
+#include "storage/remote/fetches.hpp"
 #include "storage/remote/library.hpp"
-#include "storage/remote/name.hpp"
 #include "storage/remote/parts.hpp"
 #include "storage/remote/retry.hpp"
 #include "storage/remote/site.hpp"
@@ -211,12 +211,12 @@ TEST(Parts, TileAnObjectWithinTheLimitsOfS3) {
 }
 
 /// The start and end of each request for pieces of these offsets and sizes.
-Numbers fetched(const Numbers& ranges, const engine::FetchLimits& limits) {
-  std::vector<engine::Piece> pieces;
+Numbers fetched(const Numbers& ranges, const wire::FetchLimits& limits) {
+  std::vector<storage::Piece> pieces;
   for (std::size_t i = 0; i < ranges.size(); i += 2)
     pieces.push_back({ranges[i], ranges[i + 1], 0, 0});
   Numbers bounds;
-  for (const engine::Fetch& fetch : plan_fetches(pieces, limits)) {
+  for (const wire::Fetch& fetch : plan_fetches(pieces, limits)) {
     bounds.insert(bounds.end(), {fetch.offset, fetch.offset + fetch.size});
   }
   return bounds;
@@ -228,14 +228,13 @@ TEST(Libraries, OneThatIsMissingIsNamedWithWhatNeedsIt) {
 }
 
 TEST(Fetches, JoinNearPiecesAndCutLongOnes) {
-  constexpr engine::FetchLimits kLimits = {.bytes = 100, .gap = 10};
+  constexpr wire::FetchLimits kLimits = {.bytes = 100, .gap = 10};
   EXPECT_EQ(fetched({0, 5, 15, 5, 31, 5}, kLimits), (Numbers{0, 20, 31, 36}));
   EXPECT_EQ(fetched({7, 250}, kLimits), (Numbers{7, 107, 107, 207, 207, 257}));
   EXPECT_EQ(fetched({0, 50, 0, 50, 10, 5}, kLimits), (Numbers{0, 50}));
   EXPECT_EQ(fetched({0, 150, 10, 5}, kLimits), (Numbers{0, 100, 100, 150, 10, 15}));
-  EXPECT_EQ(fetched({1, 1, kGiB, kGiB}, engine::FetchLimits::none()), (Numbers{1, 2 * kGiB}));
-  EXPECT_LE(fetched({0, kGiB + 1}, engine::FetchLimits::suiting(kGiB + 1, 512, 0)).size(),
-            2 * 512U);
+  EXPECT_EQ(fetched({1, 1, kGiB, kGiB}, wire::FetchLimits::none()), (Numbers{1, 2 * kGiB}));
+  EXPECT_LE(fetched({0, kGiB + 1}, wire::FetchLimits::suiting(kGiB + 1, 512, 0)).size(), 2 * 512U);
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ class FileReader::State {
         file_(file),
         stamp_(file.stamp()),
         capacity_(cache_bytes),
-        is_remote_(detail::FileState::of(file)->is_remote()) {}
+        has_round_trips_(detail::FileState::of(file)->completes_later()) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() { local_.destroy(); }
@@ -90,7 +90,7 @@ class FileReader::State {
   }
 
   Pace pace_for(const File& file, std::uint64_t start, std::uint64_t end) {
-    if (!is_remote_) return {.block = local_range, .through = local_range};
+    if (!has_round_trips_) return {.block = local_range, .through = local_range};
     // A reader gives out its bytes at once, and need never be closed.
     const bool verifies = engine::is_to_be_verified(file);
     if (verifies || !file.serves_ranges()) {
@@ -156,7 +156,7 @@ class FileReader::State {
   std::optional<File> file_;  // Until it is closed.
   const FileStamp stamp_;
   const std::uint64_t capacity_;
-  const bool is_remote_;
+  const bool has_round_trips_;
   std::atomic<std::uint64_t> position_ = 0;
   base::PerProcess<Local> local_;
 };

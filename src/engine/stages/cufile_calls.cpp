@@ -8,7 +8,10 @@
 namespace headrace::engine {
 
 CufileCalls::CufileCalls(const Job& job, const Task& task)
-    : job_(job), task_(task), backend_(job.file_of(job.run_of(task))), file_(backend_.cufile()) {
+    : job_(job),
+      task_(task),
+      backend_(job.file_of(job.run_of(task))),
+      file_(storage::GpuAccess::of(backend_).cufile()) {
   for (const storage::Extent& extent : task.extents) {
     for (std::uint64_t done = 0; done < extent.size; done += calls_.back().size) {
       memory::CufileBuffer buffer = memory::for_cufile(extent.at + done, extent.size - done);
@@ -57,11 +60,12 @@ void CufileCalls::queue(CUstream stream) {
 }
 
 CufileCalls::~CufileCalls() {
-  if (direction() == Direction::write) backend_.note_change();
+  if (direction() == Direction::write) storage::GpuAccess::of(backend_).note_change();
 }
 
 void CufileCalls::check() const {
-  if (direction() == Direction::write) backend_.note_change();  // Before a stream goes on.
+  // Before a stream goes on.
+  if (direction() == Direction::write) storage::GpuAccess::of(backend_).note_change();
   const auto failed =
       std::find_if(calls_.begin(), calls_.end(), [](const Call& call) { return call.result < 0; });
   if (failed != calls_.end()) {

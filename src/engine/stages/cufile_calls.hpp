@@ -49,7 +49,7 @@ class CufileCalls {
   std::vector<Call> calls_;
 };
 
-/// The file's side of one part of a staged task, as `Backend::move` is for the other routes.
+/// The file's side of one part of a staged task, as `Backend::submit` is for the other routes.
 void stage_through_cufile(const Job& job, const Task& task, Task::Part part,
                           std::span<const storage::Extent> extents, std::byte* slot,
                           base::RouteBytes& moved);

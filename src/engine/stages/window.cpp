@@ -8,7 +8,9 @@
 namespace headrace::engine {
 
 Window::Window(storage::Backend& file, std::uint64_t start, std::uint64_t end)
-    : version_(file.version()), start_(start), mapping_(file.map(start, end - start)) {}
+    : version_(file.version()),
+      start_(start),
+      mapping_(storage::GpuAccess::of(file).map(start, end - start)) {}
 
 std::shared_ptr<const Window> Window::passing(storage::Backend& file, std::uint64_t start,
                                               std::uint64_t end, Context context) {

@@ -9,6 +9,7 @@
 #include "cuda/driver.hpp"
 #include "cuda/pin.hpp"
 #include "engine/planner.hpp"
+#include "storage/extras.hpp"
 
 namespace headrace::engine {
 

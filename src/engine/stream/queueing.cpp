@@ -34,7 +34,7 @@ void open_and_wait(Job& job) {
   };
   const auto shared = std::make_shared<Shared>();
   const unsigned pool_size = job.resources().pool_size();
-  if (job.names_remote() || job.unopened().size() > 1) Workers::instance().require_one();
+  if (job.names_urls() || job.unopened().size() > 1) Workers::instance().require_one();
   const auto post = [shared, pool_size](const std::shared_ptr<ParallelLoop>& loop,
                                         unsigned workers) {
     Workers::instance().post(loop, workers, /*brief=*/true, pool_size);

@@ -6,7 +6,7 @@
 
 #include "base/failure.hpp"
 #include "base/trace.hpp"
-#include "engine/remote/traffic.hpp"
+#include "engine/async/steps.hpp"
 
 namespace headrace::engine {
 namespace {
@@ -24,7 +24,7 @@ bool has_ended(const std::shared_ptr<const memory::Tenancy>& tenancy) { return t
 
 void StreamDriver::require_threads() {
   Workers::for_streams().require_one();
-  watch_memory([] { return Sight::end; });
+  watch_memory([] { return Poll::done; });
 }
 
 StreamDriver::StreamDriver(const Job& job, StreamStages stages)
@@ -106,32 +106,32 @@ void StreamDriver::watch_context(const Stream& stream) {
   end.record(stream);
   watch([self = shared_from_this(), end, interval, due = base::Clock::now() + interval,
          failures = 0]() mutable {
-    if (self->outcome_->done()) return Sight::end;
-    if (base::Clock::now() < due) return Sight::nothing_new;
+    if (self->outcome_->done()) return Poll::done;
+    if (base::Clock::now() < due) return Poll::idle;
     due = base::Clock::now() + interval;
     try {
       failures = end.done() ? -1 : 0;
     } catch (...) {
       // Only a lasting error means that nothing more will run.
-      if (++failures < 2) return Sight::nothing_new;
+      if (++failures < 2) return Poll::idle;
       self->outcome_->fail(std::current_exception());
       self->stream_gone_ = true;
     }
-    return failures == 0 ? Sight::nothing_new : Sight::end;
+    return failures == 0 ? Poll::idle : Poll::done;
   });
 }
 
-Sight StreamDriver::advance(std::unique_lock<std::mutex> lock) noexcept {
-  if (state_ == State::complete) return Sight::end;
+Poll StreamDriver::advance(std::unique_lock<std::mutex> lock) noexcept {
+  if (state_ == State::complete) return Poll::done;
   const std::uint32_t reached =
       stream_gone_ ? std::numeric_limits<std::uint32_t>::max()
                    : counter(all_.lease, reached_at).load(std::memory_order_acquire);
   bool moved = false;
   while (step(reached)) moved = true;
-  if (state_ != State::complete) return moved ? Sight::progress : Sight::nothing_new;
+  if (state_ != State::complete) return moved ? Poll::progress : Poll::idle;
   lock.unlock();
   complete();
-  return Sight::end;
+  return Poll::done;
 }
 
 bool StreamDriver::step(std::uint32_t reached) {
@@ -218,8 +218,8 @@ bool StreamDriver::close() {
                        loop = ParallelLoop::of(
                            1, outcome_, [this](std::size_t) { job_.finish(); },
                            ending([this] { state_ = State::closed; }))] { self->post(loop, 1); };
-  if (job_.names_remote() && job_.request().writes()) {
-    post(ParallelLoop::only([this, finish] { end_remote(job_, finish); }), 1);
+  if (job_.names_urls() && job_.request().writes()) {
+    post(ParallelLoop::only([this, finish] { commit_urls(job_, finish); }), 1);
   } else {
     finish();
   }
@@ -250,12 +250,12 @@ void StreamDriver::begin_steps(std::size_t index, StageState next) {
 
   const bool reaches_files = now == (stage->direction() == Direction::read ? StageState::preparing
                                                                            : StageState::finishing);
-  const auto is_remote = [this](const TaskInSlot& each) { return job_.is_remote(*each.task); };
-  if (!reaches_files || outcome_->stopping() || std::ranges::none_of(stage->tasks(), is_remote)) {
+  const auto later = [this](const TaskInSlot& each) { return job_.completes_later(*each.task); };
+  if (!reaches_files || outcome_->stopping() || std::ranges::none_of(stage->tasks(), later)) {
     return post(loop, steps);
   }
   const Then begin = [self = shared_from_this(), loop, steps] { self->post(loop, steps); };
-  post(ParallelLoop::only([this, stage, begin] { move_remote(job_, stage->tasks(), begin); }), 1);
+  post(ParallelLoop::only([this, stage, begin] { move_async(job_, stage->tasks(), begin); }), 1);
 }
 
 void StreamDriver::post(const std::shared_ptr<ParallelLoop>& loop, std::size_t steps) const {

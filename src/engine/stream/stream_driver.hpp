@@ -68,7 +68,7 @@ class StreamDriver final : public std::enable_shared_from_this<StreamDriver> {
   void watch_context(const Stream& stream);
 
   /// Makes every move that is possible, and gives up the lock.
-  Sight advance(std::unique_lock<std::mutex> lock) noexcept;
+  Poll advance(std::unique_lock<std::mutex> lock) noexcept;
   // Each of these makes one move if it can, under the lock, and returns whether it did.
   bool step(std::uint32_t reached);
   bool open(std::uint32_t reached);

@@ -37,13 +37,13 @@ Future observe(const std::shared_ptr<StreamCall>& call) {
     engine::watch([call, reached = mark(*call), result = outcome.shared_from_this()] {
       std::uint64_t bytes = 0;
       try {
-        if (!reached.done()) return engine::Sight::nothing_new;
+        if (!reached.done()) return engine::Poll::idle;
         bytes = bytes_of(*call);
       } catch (...) {
         result->fail(std::current_exception());
       }
       result->resolve(bytes);
-      return engine::Sight::end;
+      return engine::Poll::done;
     });
   };
   return detail::Outcome::observed(call->size, start)->future();

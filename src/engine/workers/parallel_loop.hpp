@@ -11,7 +11,7 @@
 namespace headrace::engine {
 
 /// Runs on whichever thread ended the work, perhaps the caller's, and must not throw.
-using Then = std::function<void()>;
+using storage::Then;
 
 /// Shares out the numbers below `count` among workers, and tells when all are dealt with. A failure
 /// or a cancellation of the outcome, if there is one, skips those not yet handed out.

@@ -33,7 +33,7 @@ class Watcher {
     const auto reached = std::make_shared<std::atomic<bool>>(false);
     add([reached] {
       *reached = true;
-      return Sight::end;
+      return Poll::done;
     });
     base::poll_until([&] { return reached->load(); });
   }
@@ -59,9 +59,9 @@ class Watcher {
         watched.splice(watched.end(), arrivals_);
       }
       watched.remove_if([&](const Look& look) {
-        const Sight sight = look();
-        if (sight != Sight::nothing_new) last_change = base::Clock::now();
-        return sight == Sight::end;
+        const Poll poll = look();
+        if (poll != Poll::idle) last_change = base::Clock::now();
+        return poll == Poll::done;
       });
     }
   }

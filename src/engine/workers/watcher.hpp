@@ -5,12 +5,12 @@
 
 namespace headrace::engine {
 
-enum class Sight : std::uint8_t { nothing_new, progress, end };
+enum class Poll : std::uint8_t { idle, progress, done };
 
 /// It must not block or throw.
-using Look = std::function<Sight()>;
+using Look = std::function<Poll()>;
 
-/// Has one thread call `look` again and again until it sees the end: the longer nothing happens,
+/// Has one thread call `look` again and again until it is done: the longer nothing happens,
 /// the less often.
 ///
 /// This is how transfers wait for the GPU without holding a worker. A thread that slept on one

@@ -6,8 +6,8 @@
 #include "base/failure.hpp"
 #include "storage/azure/account.hpp"
 #include "storage/azure/shared_key.hpp"
+#include "storage/name.hpp"
 #include "storage/remote/checksum.hpp"
-#include "storage/remote/name.hpp"
 
 namespace headrace::storage::remote {
 namespace {

@@ -4,8 +4,8 @@
 #include <unordered_set>
 
 #include "base/failure.hpp"
+#include "storage/name.hpp"
 #include "storage/remote/exchange.hpp"
-#include "storage/remote/name.hpp"
 #include "storage/remote/xml.hpp"
 
 namespace headrace::storage::remote {

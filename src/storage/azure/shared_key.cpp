@@ -6,8 +6,8 @@
 #include <sstream>
 
 #include "base/failure.hpp"
+#include "storage/name.hpp"
 #include "storage/remote/digest.hpp"
-#include "storage/remote/name.hpp"
 #include "storage/s3/signature.hpp"
 
 namespace headrace::storage::remote {

@@ -5,7 +5,7 @@
 
 #include "base/failure.hpp"
 #include "base/random_hex.hpp"
-#include "storage/remote/name.hpp"
+#include "storage/name.hpp"
 
 namespace headrace::storage::remote {
 namespace {

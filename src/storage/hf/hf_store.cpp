@@ -3,7 +3,7 @@
 #include "storage/hf/hub_api.hpp"
 #include "storage/hf/hub_cache.hpp"
 #include "storage/hf/hub_file.hpp"
-#include "storage/remote/name.hpp"
+#include "storage/name.hpp"
 #include "storage/versioned_store.hpp"
 
 namespace headrace::storage::hf {

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "storage/hf/memo.hpp"
+#include "storage/name.hpp"
 #include "storage/remote/exchange.hpp"
-#include "storage/remote/name.hpp"
 
 namespace headrace::storage::hf {
 namespace {

@@ -36,10 +36,10 @@ class HubFile final : public remote::Checkable {
   HubFile& operator=(const HubFile&) = delete;
   ~HubFile() override { state_.destroy(); }
 
-  void open(Stop stop, Done done) override {
+  void open(Purpose /*purpose*/, Stop stop, Done done) override {
     if (size_) return done(nullptr);
     const auto begin = [this, stop](const std::shared_ptr<Remote>& object, const Done& then) {
-      object->open(stop, [this, object, then](const std::exception_ptr& failure) {
+      object->open({}, stop, [this, object, then](const std::exception_ptr& failure) {
         if (!failure) size_ = object->size();
         then(failure);
       });

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/failure.hpp"
-#include "storage/remote/name.hpp"
+#include "storage/name.hpp"
 
 namespace headrace::storage::hf {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/failure.hpp"
 #include "storage/hf/environment.hpp"
-#include "storage/remote/name.hpp"
+#include "storage/name.hpp"
 
 namespace headrace::storage::hf {
 namespace {

@@ -10,8 +10,8 @@
 #include "base/failure.hpp"
 #include "base/fork.hpp"
 #include "base/wait.hpp"
+#include "storage/completion.hpp"
 #include "storage/hf/hub_site.hpp"
-#include "storage/remote/pending.hpp"
 
 namespace headrace::storage::hf {
 

@@ -36,7 +36,7 @@ auto fingerprint(const Handle& file) {
                          generation);
 }
 
-class ReopenedFile final : public Backend {
+class ReopenedFile final : public Backend, public Reservable, public GpuAccess {
  public:
   ReopenedFile(Opening opening, const Handle& first)
       : opening_(std::move(opening)), fingerprint_(fingerprint(first)) {
@@ -51,11 +51,10 @@ class ReopenedFile final : public Backend {
     // Opening by the cufile route would call CUDA.
     again(opening_.route == Route::cufile ? Route::buffered : opening_.route)->reserve(range, step);
   }
-  void move(Direction direction, const Choice& choice, std::span<const Extent> extents,
-            std::byte* base, base::RouteBytes& moved) override {
+  void submit(const Access& access, Submission& submission) override {
     const auto file = again();
-    file->move(direction, choice, extents, base, moved);
-    file->finish();
+    file->submit(access, submission);
+    if (opening_.writes) file->flush();
   }
   Version version() override { return again()->version(); }
   base::Mapping map(std::uint64_t offset, std::uint64_t size) override {
@@ -64,9 +63,6 @@ class ReopenedFile final : public Backend {
   std::shared_ptr<const cuda::CufileHandle> cufile() override { return again()->cufile(); }
   std::shared_ptr<const cuda::CufileHandle> own_cufile() const override { return nullptr; }
   void note_change() override { ++*changes_; }
-  void sync() override { again()->sync(); }
-  void truncate(std::uint64_t size) override { again()->truncate(size); }
-  void finish() override {}  // Every use has finished its own opening.
 
  private:
   std::unique_ptr<LocalFile> again() const { return again(opening_.route); }

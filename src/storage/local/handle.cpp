@@ -8,7 +8,7 @@
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
 #include "storage/local/bucket_mount.hpp"
-#include "storage/remote/name.hpp"
+#include "storage/name.hpp"
 
 namespace headrace::storage::local {
 namespace {

@@ -21,6 +21,7 @@
 #include "storage/local/reservation.hpp"
 #include "storage/local/residency.hpp"
 #include "storage/local/warming.hpp"
+#include "storage/submission.hpp"
 
 namespace headrace::storage::local {
 namespace {
@@ -43,7 +44,7 @@ bool must_empty_at_opening(const Opening& opening) {
 LocalFile::LocalFile(const Opening& opening)
     : route_(opening.route),
       writes_(opening.writes),
-      file_(open(opening)),
+      file_(open_handle(opening)),
       locks_(file_, needs_locks()) {
   try {
     require_route();
@@ -69,7 +70,7 @@ void LocalFile::require_route() {
   }
 }
 
-Handle LocalFile::open(const Opening& opening) {
+Handle LocalFile::open_handle(const Opening& opening) {
   check_name(opening.location);
   if (opening.route == Route::mapped) require_mappable(opening.location, opening.writes);
   if (opening.atomic)
@@ -114,7 +115,7 @@ Choice LocalFile::choose(const Pattern& pattern) {
   Choice choice = choose_route(route_, pattern, *this);
   if (choice.caching == Caching::never) return choice;
   if (pattern.direction == Direction::write) expect_dirty(pattern.bytes);
-  // cuFile's reads never come to `move`, and a pattern tells where it lies only if it has no gap.
+  // cuFile's reads never come to `submit`, and a pattern tells where it lies only if it has no gap.
   if (choice.route == Route::cufile && pattern.stretches == 1) {
     const std::uint64_t start =
         pattern.samples.front() - sample_position(0, pattern.samples.size(), pattern.bytes);
@@ -199,8 +200,9 @@ void LocalFile::reserve(Bounds range, Reserving step) {
   if (route_ == Route::direct && range.end > old_size) direct().uncache_end(old_size);
 }
 
-void LocalFile::move(Direction direction, const Choice& choice, std::span<const Extent> extents,
-                     std::byte* base, base::RouteBytes& moved) {
+void LocalFile::submit(const Access& access, Submission& submission) {
+  const auto& [direction, choice, extents, base, place, entry] = access;
+  base::RouteBytes& moved = submission.moved;
   std::optional<Changing> changing;
   if (direction == Direction::write) changing.emplace(changes_);
   const bool caches_write = direction == Direction::write && choice.caching != Caching::never;
@@ -351,15 +353,14 @@ void LocalFile::flush() const {
   }
 }
 
-void LocalFile::finish() {
-  if (!pending_name_) {
-    if (writes_) flush();
-    return;
+void LocalFile::commit(const Stop& /*stop*/, const Done& done) {
+  if (pending_name_) {
+    pending_name_->require_own();
+    sync();
   }
-  pending_name_->require_own();
-  sync();
-  flush();
-  pending_name_->publish(file_);
+  if (writes_) flush();
+  if (pending_name_) pending_name_->publish(file_);
+  done(nullptr);
 }
 
 }  // namespace headrace::storage::local

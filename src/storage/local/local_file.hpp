@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "base/lazy.hpp"
-#include "storage/backend.hpp"
+#include "storage/extras.hpp"
 #include "storage/local/change_count.hpp"
 #include "storage/local/cufile_io.hpp"
 #include "storage/local/handle.hpp"
@@ -17,7 +17,12 @@
 namespace headrace::storage::local {
 
 /// A regular file on a mounted file system.
-class LocalFile final : public Backend, public Facts {
+class LocalFile final : public Backend,
+                        public Writable,
+                        public Reservable,
+                        public GpuAccess,
+                        public ReadAhead,
+                        public Facts {
  public:
   explicit LocalFile(const Opening& opening);
 
@@ -26,14 +31,12 @@ class LocalFile final : public Backend, public Facts {
   const std::string& location() const override { return file_.location(); }
   Identity identity() const override { return file_.identity(); }
   std::uint64_t size() override;
-  std::uint64_t last_size() const noexcept override { return last_size_; }
+  Traits traits() override { return {.writes_in_order = writes_ && on_bucket_mount()}; }
   Choice choose(const Pattern& pattern) override;
   void reserve(Bounds range, Reserving step) override;
-  void move(Direction direction, const Choice& choice, std::span<const Extent> extents,
-            std::byte* base, base::RouteBytes& moved) override;
+  void submit(const Access& access, Submission& submission) override;
   Version version() override;
   base::Mapping map(std::uint64_t offset, std::uint64_t size) override;
-  bool writes_in_order() override { return on_bucket_mount(); }
   void stop_reading_ahead() noexcept override;
   void resume_reading_ahead() noexcept override;
   std::shared_ptr<const cuda::CufileHandle> cufile() override;
@@ -41,7 +44,9 @@ class LocalFile final : public Backend, public Facts {
   void note_change() override { ++*changes_; }
   void sync() override;
   void truncate(std::uint64_t size) override;
-  void finish() override;
+  void commit(const Stop& stop, const Done& done) override;
+  /// Reports what a file system holds back until a file is closed.
+  void flush() const;
 
   const DirectIo& direct() override;
   bool on_bucket_mount() override;
@@ -53,14 +58,13 @@ class LocalFile final : public Backend, public Facts {
  private:
   enum class Mount : std::uint8_t { unknown, bucket, other };
 
-  Handle open(const Opening& opening);
+  Handle open_handle(const Opening& opening);
   void require_route();
   bool needs_locks() const;
   void read_buffered(std::span<const Extent> extents, std::byte* base) const;
   void read_in_order(std::span<const Extent> extents, std::byte* base);
   void write_buffered(std::span<const Extent> extents, std::byte* base) const;
   void start_write_back(std::span<const Extent> extents) const;
-  void flush() const;
   Route read(Route route, const Extent& extent, std::byte* base);
   void write(const Extent& extent, std::byte* base, base::RouteBytes& moved);
   template <class Call>
@@ -78,7 +82,6 @@ class LocalFile final : public Backend, public Facts {
   base::Lazy<DirectIo> direct_;
   base::Lazy<CufileIo> cufile_;
   std::atomic<int> exact_readers_ = 0;  // Those who have stopped the reading ahead.
-  std::atomic<std::uint64_t> last_size_ = 0;
   std::atomic<bool> name_synced_ = false;
   std::atomic<int> sync_failure_ = 0;
 };

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/wait.hpp"
+#include "storage/completion.hpp"
 #include "storage/remote/message.hpp"
 
 namespace headrace::storage::remote {
@@ -30,14 +31,6 @@ enum class Flow : std::uint8_t {
 struct Wait {
   base::Clock::duration duration = {};
   bool holds_party = false;  ///< Whether the server has asked for it, of the whole transfer.
-};
-
-/// A Stop that also tells which transfer the work belongs to, so that transfers can share fairly.
-struct TransferStop {
-  const void* transfer = nullptr;
-  std::function<bool()> stop;
-
-  bool operator()() const { return stop(); }
 };
 
 /// What the transport serves: one request at a time, for as long as it asks for another. Its

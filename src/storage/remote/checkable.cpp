@@ -31,7 +31,6 @@ class Checkable::Checked final : public Remote {
           std::uint64_t pass)
       : Remote(object->site_), object_(object), tally_(std::move(tally)), pass_(pass) {}
 
-  void open(Stop /*stop*/, Done done) override { done(nullptr); }
   std::uint64_t size() override { return object_->size(); }
   bool serves_ranges() const noexcept override { return object_->serves_ranges(); }
 
@@ -173,7 +172,7 @@ void Checkable::settle_checksum(std::optional<Checksum> checksum, std::string wh
   knowledge_ = Knowledge::all;
 }
 
-std::shared_ptr<Remote> Checkable::checked(bool whole, bool stays_open) {
+std::shared_ptr<Backend> Checkable::checked(bool whole, bool stays_open) {
   if (!whole && !stays_open) {
     if (!site_->options.verify) return nullptr;
     base::fail_io(EOPNOTSUPP, "verify", location(),
@@ -230,7 +229,8 @@ void Checkable::check_by_new_pass(const std::vector<Receipts::Receipt>& receipts
   for (const auto& each : receipts) {
     if (each.crc) marks.insert(marks.end(), {each.range.start, each.range.end});
   }
-  const auto view = marks.empty() ? nullptr : checked(/*whole=*/true, /*stays_open=*/false);
+  const auto view = std::static_pointer_cast<Remote>(
+      marks.empty() ? nullptr : checked(/*whole=*/true, /*stays_open=*/false));
   if (!view) return;
   const auto sums = read_and_drop(view, {{0, size()}}, marks);
   const auto is_sound = [&](const Receipts::Receipt& each) {

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/fork.hpp"
+#include "storage/extras.hpp"
 #include "storage/remote/checksum.hpp"
 #include "storage/remote/receipts.hpp"
 #include "storage/remote/remote.hpp"
@@ -14,28 +15,17 @@ namespace headrace::storage::remote {
 
 class Tally;
 
-/// An object for reading whose store may have a checksum of it.
-class Checkable : public Remote {
+/// The checking of checksums, for the stores that have them.
+class Checkable : public Remote, public Verifiable {
  public:
   explicit Checkable(std::shared_ptr<Site> site);
   Checkable(const Checkable&) = delete;
   Checkable& operator=(const Checkable&) = delete;
   ~Checkable() override;
 
-  /// For one transfer to read through, so that the bytes are checked against the store's checksum.
-  /// Null if there is no check to make. A transfer that reads the `whole` object is checked by
-  /// itself, and others together, once they have read every byte.
-  std::shared_ptr<Remote> checked(bool whole, bool stays_open);
-
-  /// Checks what the reads that have ended gave, by fetching what the checksum needs besides. It
-  /// waits. Without the option `verify`, it does so only if they took nearly all of the object, or
-  /// `all_is_wanted`.
-  void finish_check(bool all_is_wanted);
-  /// Whether the option `verify` leaves that anything to do.
-  bool owes_check();
-  void finish() override {
-    if (owes_check()) finish_check(/*all_is_wanted=*/false);
-  }
+  std::shared_ptr<Backend> checked(bool whole, bool stays_open) final;
+  void finish_check(bool all_is_wanted) final;
+  bool owes_check() final;
 
  protected:
   /// How much is known of the store's checksum. It must be more than nothing by the time that a

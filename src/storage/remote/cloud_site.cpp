@@ -1,7 +1,7 @@
 #include "storage/remote/cloud_site.hpp"
 
 #include "base/failure.hpp"
-#include "storage/remote/name.hpp"
+#include "storage/name.hpp"
 #include "storage/remote/xml.hpp"
 
 namespace headrace::storage::remote {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "storage/remote/pending.hpp"
+#include "storage/completion.hpp"
 #include "storage/remote/retry.hpp"
 #include "storage/remote/site.hpp"
 

@@ -3,7 +3,6 @@
 #include "base/failure.hpp"
 #include "storage/remote/range_read.hpp"
 #include "storage/remote/steps.hpp"
-#include "storage/store.hpp"
 
 namespace headrace::storage::remote {
 namespace {
@@ -228,23 +227,6 @@ void HttpObject::ask_for_checksum(const Stop& stop, const Done& done) {
   ask(site_,
       {.action = "get the checksum of", .compose = compose, .conclude = conclude, .urgent = true},
       stop, done);
-}
-
-void open_for(Purpose purpose, Remote& object, Stop stop, Done done) {
-  auto* const http = dynamic_cast<HttpObject*>(&object);
-  if (http == nullptr) return object.open(std::move(stop), std::move(done));
-  http->open_for(purpose, std::move(stop), std::move(done));
-}
-
-std::uint64_t look_up(Purpose::Need need, const std::string& url, const RemoteOptions& options) {
-  OpenOptions opening = {.remote = options};
-  opening.remote.size.reset();
-  const std::shared_ptr<Backend> file = store_of(url).open(url, opening);
-  if (Remote* const object = file->remote()) {
-    await(
-        [&](Stop stop, Done done) { open_for({need}, *object, std::move(stop), std::move(done)); });
-  }
-  return file->size();
 }
 
 }  // namespace headrace::storage::remote

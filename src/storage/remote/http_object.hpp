@@ -12,28 +12,13 @@
 
 namespace headrace::storage::remote {
 
-/// What an object is opened for, which decides how much of it the opening fetches.
-struct Purpose {
-  enum class Need : std::uint8_t {
-    presence,  ///< Its size is then of no use.
-    size,      ///< As it is stored, and as a listing gives it.
-    bytes,
-  };
-
-  Need need = Need::bytes;
-  /// How far from its start the first reads are likely to reach. By default, it takes in most
-  /// headers, indexes and small chunks, and costs a fast link a millisecond.
-  std::uint64_t first_bytes = 128 * KiB;
-};
-
 /// An object that is read by the `Range` header, from any store.
 class HttpObject final : public Checkable {
  public:
   /// If its size is known, opening makes no request.
   HttpObject(std::shared_ptr<Site> site, std::optional<std::uint64_t> known_size);
 
-  void open(Stop stop, Done done) override { open_for({}, std::move(stop), std::move(done)); }
-  void open_for(Purpose purpose, Stop stop, Done done);
+  void open(Purpose purpose, Stop stop, Done done) override;
   std::uint64_t size() override { return size_; }
   void read(std::uint64_t offset, std::uint64_t size, Receiver receiver, Stop stop,
             Done done) override;
@@ -69,11 +54,5 @@ class HttpObject final : public Checkable {
   ObjectVersion version_;
   std::shared_ptr<const Url> shortcut_;  // Where redirects last led; null once that is refused.
 };
-
-/// As `Remote::open`, for an object of any kind.
-void open_for(Purpose purpose, Remote& object, Stop stop, Done done);
-
-/// Opens a URL only to learn of it, whatever size the options give, and returns its size.
-std::uint64_t look_up(Purpose::Need need, const std::string& url, const RemoteOptions& options);
 
 }  // namespace headrace::storage::remote

@@ -258,7 +258,7 @@ class HttpObject::Opening final : public Exchange {
   std::uint64_t received_ = 0;
 };
 
-void HttpObject::open_for(Purpose purpose, Stop stop, Done done) {
+void HttpObject::open(Purpose purpose, Stop stop, Done done) {
   if (size_given_) return done(nullptr);
   Opening::send(std::make_shared<Opening::Caller>(Opening::Caller{
                     purpose, std::move(stop), std::move(done), shared_as<HttpObject>()}),

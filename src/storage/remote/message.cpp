@@ -5,7 +5,7 @@
 
 #include "base/bytes.hpp"
 #include "base/text.hpp"
-#include "storage/remote/name.hpp"
+#include "storage/name.hpp"
 
 namespace headrace::storage::remote {
 namespace {

@@ -1,18 +1,18 @@
 #include "storage/remote/remote.hpp"
 
-#include <limits>
-
 #include "base/failure.hpp"
+#include "storage/extras.hpp"
 #include "storage/remote/http_object.hpp"
 #include "storage/remote/site.hpp"
 #include "storage/remote/upload.hpp"
 #include "storage/store.hpp"
+#include "storage/submission.hpp"
 
 namespace headrace::storage {
 namespace {
 
 /// An object that is being written. The upload outlives it, for as long as it takes to discard.
-class NewObject final : public Remote {
+class NewObject final : public Remote, public Appendable {
  public:
   NewObject(std::shared_ptr<remote::Site> site, std::shared_ptr<remote::UploadProtocol> protocol,
             bool exclusive)
@@ -26,22 +26,22 @@ class NewObject final : public Remote {
     upload_->discard([](const std::exception_ptr&) {});
   }
 
-  void open(Stop stop, Done done) override {
+  void open(Purpose /*purpose*/, Stop stop, Done done) override {
     if (!exclusive_ && !upload_->sealed()) return done(nullptr);
     const auto old = std::make_shared<remote::HttpObject>(site_, std::nullopt);
-    old->open_for({remote::Purpose::Need::size}, std::move(stop),
-                  [self = shared_as<NewObject>(), old,
-                   then = std::move(done)](const std::exception_ptr& failure) {
-                    // One who may write need not be allowed to read.
-                    const int code = failure ? base::errno_of(failure) : 0;
-                    if (failure) return then(code == ENOENT || code == EACCES ? nullptr : failure);
-                    start_or_fail(
-                        [&] {
-                          self->refuse_to_replace(old->size());
-                          then(nullptr);
-                        },
-                        then);
-                  });
+    old->open({Purpose::Need::size}, std::move(stop),
+              [self = shared_as<NewObject>(), old,
+               then = std::move(done)](const std::exception_ptr& failure) {
+                // One who may write need not be allowed to read.
+                const int code = failure ? base::errno_of(failure) : 0;
+                if (failure) return then(code == ENOENT || code == EACCES ? nullptr : failure);
+                start_or_fail(
+                    [&] {
+                      self->refuse_to_replace(old->size());
+                      then(nullptr);
+                    },
+                    then);
+              });
   }
 
   remote::Upload* upload() const noexcept override { return upload_.get(); }
@@ -50,7 +50,14 @@ class NewObject final : public Remote {
   void truncate(std::uint64_t new_size) override {
     if (new_size != size()) refuse("truncate");
   }
-  void finish() override { await(std::bind_front(&remote::Upload::publish, upload_)); }
+  void commit(const Stop& stop, const Done& done) override { upload_->publish(stop, done); }
+  void check_claim(Bounds range) override {
+    upload_->check_claim(range.start, range.end - range.start);
+  }
+  void claim(Bounds range, bool last) override {
+    upload_->claim(range.start, range.end - range.start, last);
+  }
+  void discard(const Done& done) noexcept override { upload_->discard(done); }
 
  private:
   void refuse_to_replace(std::uint64_t old_size) {
@@ -103,20 +110,24 @@ void Remote::read(std::uint64_t /*offset*/, std::uint64_t /*size*/, Receiver /*r
 
 const std::string& Remote::location() const { return site_->location; }
 
-Identity Remote::identity() const {
-  return {.device = std::numeric_limits<std::uint64_t>::max(), .inode = base::address_of(this)};
-}
-
 Choice Remote::choose(const Pattern& /*pattern*/) {
   return {.route = Route::remote,
           .bottleneck = Bottleneck::latency,
           .reason = serves_ranges() ? "remote: the location is a URL"
-                                    : "remote: from the start, as the server ignores ranges"};
+                                    : "remote: from the start, as the server ignores ranges",
+          .completes_later = true};
 }
 
-void Remote::move(Direction /*direction*/, const Choice& /*choice*/,
-                  std::span<const Extent> extents, std::byte* /*base*/, base::RouteBytes& moved) {
-  for (const Extent& extent : extents) moved[Route::remote] += extent.payload;
+void Remote::submit(const Access& access, Submission& submission) {
+  auto& all = submission.queued;
+  if (all.empty() || all.back().file != this || all.back().direction != access.direction ||
+      all.back().place != access.place) {
+    all.push_back({this, access.direction, access.place});
+  }
+  for (const Extent& extent : access.extents) {
+    all.back().pieces.push_back(
+        {extent.offset, extent.size, base::address_of(extent.in(access.base)), access.entry});
+  }
 }
 
 void Remote::refuse(std::string_view action) const {

@@ -5,7 +5,6 @@
 
 #include "storage/backend.hpp"
 #include "storage/remote/message.hpp"
-#include "storage/remote/pending.hpp"
 
 namespace headrace::storage {
 
@@ -26,32 +25,17 @@ class Remote : public Backend, public std::enable_shared_from_this<Remote> {
  public:
   explicit Remote(std::shared_ptr<remote::Site> site) : site_(std::move(site)) {}
 
-  /// Makes the one request that opening takes, if any. It comes before all else.
-  virtual void open(Stop stop, Done done) = 0;
   /// Gives `receiver` every byte of a range that the object has, from one version of it.
   virtual void read(std::uint64_t offset, std::uint64_t size, Receiver receiver, Stop stop,
                     Done done);
-  /// If not, each read costs all that lies before it, so there should be only one.
   virtual bool serves_ranges() const noexcept { return true; }
   /// Null if it is open for reading.
   virtual remote::Upload* upload() const noexcept { return nullptr; }
 
   const std::string& location() const final;
-  Identity identity() const final;
-  Remote* remote() noexcept final { return this; }
+  Traits traits() final { return {.completes_later = true, .serves_ranges = serves_ranges()}; }
   Choice choose(const Pattern& pattern) final;
-  void reserve(Bounds /*range*/, Reserving /*step*/) final {}
-  /// Only counts: the engine has moved the extents by then.
-  void move(Direction direction, const Choice& choice, std::span<const Extent> extents,
-            std::byte* base, base::RouteBytes& moved) final;
-  Version version() final { return {.size = size()}; }
-  base::Mapping map(std::uint64_t /*offset*/, std::uint64_t /*size*/) final { refuse("map"); }
-  std::shared_ptr<const cuda::CufileHandle> cufile() final { refuse("use cuFile for"); }
-  std::shared_ptr<const cuda::CufileHandle> own_cufile() const final { return nullptr; }
-  void note_change() final {}
-  void sync() override {}
-  void truncate(std::uint64_t /*size*/) override { refuse("truncate"); }
-  void finish() override {}
+  void submit(const Access& access, Submission& submission) final;
 
  protected:
   [[noreturn]] void refuse(std::string_view action) const;

@@ -8,8 +8,8 @@
 #include <filesystem>
 
 #include "base/failure.hpp"
+#include "storage/name.hpp"
 #include "storage/remote/digest.hpp"
-#include "storage/remote/name.hpp"
 #include "storage/remote/retry.hpp"
 #include "storage/remote/xml.hpp"
 

@@ -7,8 +7,8 @@
 
 #include "base/wait.hpp"
 #include "storage/backend.hpp"
+#include "storage/completion.hpp"
 #include "storage/remote/checksum.hpp"
-#include "storage/remote/pending.hpp"
 #include "storage/remote/site.hpp"
 
 namespace headrace::storage::remote {

@@ -3,13 +3,14 @@
 #include <memory>
 
 #include "storage/remote/call.hpp"
+#include "storage/submission.hpp"
 
 /// Serves all of the process's requests on a few threads, each of which has many in flight. One
 /// thread could not keep up with a fast network, as it decrypts and copies every byte.
 namespace headrace::storage::remote {
 
 /// The most threads that it runs.
-inline constexpr unsigned most_loops = 32;
+inline constexpr unsigned most_loops = most_sink_threads;
 /// So few requests share a thread.
 inline constexpr std::size_t light_load = 2;
 

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "base/fork.hpp"
+#include "storage/completion.hpp"
 #include "storage/remote/message.hpp"
 #include "storage/remote/parts.hpp"
-#include "storage/remote/pending.hpp"
 
 namespace headrace::storage::remote {
 

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <string>
 
+#include "storage/completion.hpp"
 #include "storage/remote/message.hpp"
 #include "storage/remote/part_sums.hpp"
-#include "storage/remote/pending.hpp"
 
 namespace headrace::storage::remote {
 

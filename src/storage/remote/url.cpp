@@ -3,8 +3,8 @@
 #include <cctype>
 
 #include "base/text.hpp"
+#include "storage/name.hpp"
 #include "storage/remote/message.hpp"
-#include "storage/remote/name.hpp"
 
 namespace headrace::storage::remote {
 namespace {

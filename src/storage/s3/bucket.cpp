@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/failure.hpp"
+#include "storage/name.hpp"
 #include "storage/remote/exchange.hpp"
-#include "storage/remote/name.hpp"
 #include "storage/remote/xml.hpp"
 
 namespace headrace::storage::remote {

@@ -5,7 +5,7 @@
 
 #include "base/failure.hpp"
 #include "base/logging.hpp"
-#include "storage/remote/name.hpp"
+#include "storage/name.hpp"
 #include "storage/remote/xml.hpp"
 #include "storage/s3/endpoints.hpp"
 #include "storage/s3/signature.hpp"

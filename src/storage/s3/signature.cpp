@@ -11,8 +11,8 @@
 
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
+#include "storage/name.hpp"
 #include "storage/remote/library.hpp"
-#include "storage/remote/name.hpp"
 
 namespace headrace::storage::remote {
 namespace {

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/failure.hpp"
-#include "storage/remote/name.hpp"
+#include "storage/name.hpp"
 #include "storage/remote/range_read.hpp"
 #include "storage/remote/remote.hpp"
 #include "storage/store.hpp"
@@ -48,7 +48,7 @@ class WebHdfsFile final : public Remote {
   explicit WebHdfsFile(std::shared_ptr<Site> site)
       : Remote(std::move(site)), size_(site_->options.size.value_or(0)) {}
 
-  void open(Stop stop, Done done) override {
+  void open(Purpose /*purpose*/, Stop stop, Done done) override {
     if (site_->options.size) return done(nullptr);
     look("open", std::move(stop), std::move(done));
   }

@@ -3,8 +3,7 @@
 #include "base/failure.hpp"
 #include "engine/file_state.hpp"
 #include "headrace/remote.hpp"
-#include "storage/remote/http_object.hpp"
-#include "storage/remote/name.hpp"
+#include "storage/name.hpp"
 #include "storage/store.hpp"
 
 namespace headrace::remote {
@@ -42,7 +41,7 @@ bool exists(const Location& object) {
   }
   const Location::Named named = detail::FileState::name_of(object);
   try {
-    storage::remote::look_up(storage::remote::Purpose::Need::presence, named.name, named.remote);
+    storage::look_up(storage::Purpose::Need::presence, named.name, named.remote);
     return true;
   } catch (const IoError& error) {
     if (error.code() != ENOENT && error.code() != EISDIR) throw;

@@ -7,8 +7,14 @@
 #include "engine/planner.hpp"
 #include "engine/request.hpp"
 
-/// What a job tells its objects of its reads, before it makes any.
+/// What a job tells its objects of its reads and writes, before it makes any. `files` has one
+/// backend, or null, for each target.
 namespace headrace::engine {
+
+/// Gives the writes their place in each object that is being uploaded, in the order of submission.
+/// Throws UnsupportedOperation if any leaves a hole or is out of order.
+void claim_uploads(const Request& request,
+                   std::span<const std::shared_ptr<storage::Backend>> files);
 
 /// For each target, how many bytes from its start to fetch when it is opened.
 std::vector<std::uint64_t> first_bytes_wanted(const Request& request);

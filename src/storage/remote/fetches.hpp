@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "engine/piece.hpp"
+#include "storage/submission.hpp"
 
-namespace headrace::engine {
+namespace headrace::storage::remote {
 
 /// One request for a range, and the pieces that its bytes go to.
 struct Fetch {
@@ -30,11 +30,7 @@ struct FetchLimits {
 /// connections, or only a few. A request that lies in a server's queue cannot be cut anew.
 std::size_t width_for_unknown_server(std::uint64_t total);
 
-inline Piece rest_of(const Piece& piece, std::uint64_t taken) {
-  return {piece.offset + taken, piece.size - taken, piece.address + taken, piece.entry};
-}
-
 /// Cuts long pieces and joins near ones. `pieces` ascend, and none is empty. Does no I/O.
 std::vector<Fetch> plan_fetches(std::span<const Piece> pieces, const FetchLimits& limits);
 
-}  // namespace headrace::engine
+}  // namespace headrace::storage::remote

@@ -6,14 +6,15 @@
 #include <optional>
 
 #include "cuda/lane.hpp"
-#include "engine/remote/traffic.hpp"
+#include "engine/async/steps.hpp"
 #include "engine/stages/slot_copy.hpp"
 #include "engine/workers/parallel_loop.hpp"
 #include "memory/staging_pool.hpp"
-#include "storage/remote/remote.hpp"
 
 namespace headrace::engine {
 namespace {
+
+using storage::Done;
 
 // Some groups are on the network while others are with the workers.
 constexpr std::size_t groups_at_once = 4;
@@ -51,7 +52,7 @@ class BufferedTasks {
   bool takes(const Task& task, std::uint64_t most_bytes) const {
     // Such a server sends the object from its start for every group.
     const bool is_unlimited = task.direction == Direction::read &&
-                              !job_->file_of(job_->run_of(task)).remote()->serves_ranges();
+                              !job_->file_of(job_->run_of(task)).traits().serves_ranges;
     return task.direction == direction() && (is_unlimited || bytes_ + weight(task) <= most_bytes);
   }
 
@@ -73,9 +74,9 @@ class BufferedTasks {
       done(nullptr);
     };
     if (direction() == Direction::read) {
-      move_remote(*job_, tasks_, [this, ended] { give_to_workers(ended); });
+      move_async(*job_, tasks_, [this, ended] { give_to_workers(ended); });
     } else {
-      give_to_workers([this, ended] { move_remote(*job_, tasks_, ended); });
+      give_to_workers([this, ended] { move_async(*job_, tasks_, ended); });
     }
   }
 
@@ -107,7 +108,7 @@ class BufferedTasks {
 
 void move_through_buffers(const Job& job, Then then) {
   std::vector<const Task*> tasks;
-  for (const Task& task : job.remote_tasks()) tasks.push_back(&task);
+  for (const Task& task : job.async_tasks()) tasks.push_back(&task);
   // An upload keeps a part until it is complete, and a checksum may need the bytes in order.
   std::ranges::stable_sort(tasks, {}, [&](const Task* task) {
     return std::tuple(task->direction, job.run_of(*task).target, task->extents.front().offset);
@@ -121,7 +122,7 @@ void move_through_buffers(const Job& job, Then then) {
   const auto start = [groups](std::size_t number, const Done& done) {
     (*groups)[number].start(done);
   };
-  fan_out(groups->size(), groups_at_once, job.outcome(), start, std::move(then));
+  storage::fan_out(groups->size(), groups_at_once, failing(job.outcome()), start, std::move(then));
 }
 
 }  // namespace headrace::engine

@@ -1,4 +1,4 @@
-#include "storage/remote/name.hpp"
+#include "storage/name.hpp"
 
 #include <algorithm>
 #include <charconv>

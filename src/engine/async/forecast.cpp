@@ -1,4 +1,4 @@
-#include "engine/remote/foresight.hpp"
+#include "engine/async/forecast.hpp"
 
 #include <algorithm>
 #include <map>
@@ -6,7 +6,7 @@
 #include "base/failure.hpp"
 #include "engine/file_state.hpp"
 #include "engine/sort.hpp"
-#include "storage/remote/checkable.hpp"
+#include "storage/extras.hpp"
 
 namespace headrace::engine {
 namespace {
@@ -35,7 +35,45 @@ bool covers(std::span<const Run* const> runs, std::uint64_t size) {
   return reach >= size;
 }
 
+/// The range that the pieces cover. They do not overlap.
+storage::Bounds covered(const Request& request, Pieces& pieces) {
+  if (pieces.empty()) return {};
+  sort_by(pieces, [](const Piece& piece) { return piece.offset; });
+  storage::Bounds all = {pieces.front().offset, pieces.front().offset};
+  for (const Piece& piece : pieces) {
+    if (piece.offset != all.end) {
+      base::fail<UnsupportedOperation>(
+          "cannot {}: an object is written with no hole, and the piece before ends at {}",
+          request.describe(piece), all.end);
+    }
+    all.end += piece.size;
+  }
+  return all;
+}
+
 }  // namespace
+
+void claim_uploads(const Request& request,
+                   std::span<const std::shared_ptr<storage::Backend>> files) {
+  std::map<std::uint32_t, Pieces> written;
+  for (const Entry& entry : request.entries) {
+    const auto& file = files[entry.target];
+    if (entry.direction == Direction::read || !file || !file->traits().completes_later) continue;
+    std::ranges::copy_if(request.pieces_of(entry), std::back_inserter(written[entry.target]),
+                         [](const Piece& piece) { return piece.size != 0; });
+  }
+  // All are checked first, so that a refusal leaves every object as it was.
+  std::vector<std::tuple<storage::Appendable*, storage::Bounds, bool>> claims;
+  for (auto& [target, pieces] : written) {
+    const bool named = !request.targets[target].file;
+    auto* const object = files[target]->as<storage::Appendable>();
+    if (object == nullptr || (pieces.empty() && !named)) continue;
+    const storage::Bounds range = covered(request, pieces);
+    object->check_claim(range);
+    claims.emplace_back(object, range, named);
+  }
+  for (const auto& [object, range, last] : claims) object->claim(range, last);
+}
 
 std::vector<std::uint64_t> first_bytes_wanted(const Request& request) {
   std::vector<std::uint64_t> ends(request.targets.size());
@@ -58,19 +96,20 @@ void check_reads(const Request& request, std::span<const Run> runs,
                  std::span<std::shared_ptr<storage::Backend>> files) {
   std::map<std::uint32_t, std::vector<const Run*>> by_target;
   for (const Run& run : runs) {
-    if (run.direction == Direction::read && run.choice.route == Route::remote) {
+    if (run.direction == Direction::read && run.choice.completes_later) {
       by_target[run.target].push_back(&run);
     }
   }
   for (const auto& [target, own] : by_target) {
-    auto* const object = dynamic_cast<storage::remote::Checkable*>(files[target].get());
+    auto* const object = files[target]->as<storage::Verifiable>();
     const Target& named = request.targets[target];
     if (object == nullptr) {
       if (!(named.file ? named.file->options.remote : *named.remote).verify) continue;
       base::fail_io(EOPNOTSUPP, "verify", files[target]->location(),
                     "no checksum can be had from this kind of store");
     }
-    auto view = object->checked(covers(own, object->size()), /*stays_open=*/named.file != nullptr);
+    auto view =
+        object->checked(covers(own, files[target]->size()), /*stays_open=*/named.file != nullptr);
     if (view) files[target] = std::move(view);
   }
 }

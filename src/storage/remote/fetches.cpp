@@ -1,10 +1,10 @@
-#include "engine/remote/fetches.hpp"
+#include "storage/remote/fetches.hpp"
 
 #include <algorithm>
 
 #include "base/bytes.hpp"
 
-namespace headrace::engine {
+namespace headrace::storage::remote {
 namespace {
 
 constexpr std::uint64_t smallest_request = MiB;
@@ -62,4 +62,4 @@ std::vector<Fetch> plan_fetches(std::span<const Piece> pieces, const FetchLimits
   return fetches;
 }
 
-}  // namespace headrace::engine
+}  // namespace headrace::storage::remote
