@@ -38,8 +38,9 @@ HEADRACE_KERNEL_CODE void store_bits(unsigned char* to, unsigned size, U64 bits)
 template <bool Gather>
 HEADRACE_KERNEL_CODE void move_element(Conversion conversion, unsigned char* staged,
                                        unsigned char* memory) {
-  // An element of 16 bytes goes as two halves, which a swap exchanges.
-  const unsigned size = conversion.size < 8 ? conversion.size : 8;
+  // An element of 16 bytes goes as two halves, which a swap exchanges. This is no minimum, as
+  // the driver's compiler for sm_90 then takes 4 for 8 when it compares the result.
+  const unsigned size = conversion.size >> (conversion.size / 16);
   const unsigned memory_size = is_cast(conversion) ? size_of(conversion.in_memory) : size;
   for (unsigned done = 0; done < conversion.size; done += size) {
     unsigned char* const part = staged + (conversion.swap ? conversion.size - size - done : done);

@@ -32,9 +32,11 @@ StreamDriver::StreamDriver(const Job& job, StreamStages stages)
       outcome_(job.outcome().shared_from_this()),
       all_(std::move(stages)),
       count_(all_.stages.size()),
-      in_order_(std::ranges::any_of(job.tasks(), &Task::chained)),
-      workers_(in_order_ ? 1 : job.workers()),
-      pool_size_(job.resources().pool_size()),
+      // One thread takes the steps in the order of their tasks.
+      loops_(std::make_shared<LoopQueue>(
+          Workers::for_streams(),
+          std::ranges::any_of(job.tasks(), &Task::chained) ? 1 : job.workers(),
+          job.resources().pool_size())),
       states_(count_, StageState::waiting) {}
 
 StreamDriver::StreamDriver(std::unique_ptr<Job> job, StreamStages stages,
@@ -176,7 +178,7 @@ bool StreamDriver::open(std::uint32_t reached) {
 }
 
 bool StreamDriver::prepare_next() {
-  if (next_to_prepare_ == count_ || !may_begin_steps()) return false;
+  if (next_to_prepare_ == count_) return false;
   const auto earlier = all_.predecessor(next_to_prepare_);
   if (earlier && states_[*earlier] != StageState::done) return false;
   states_[next_to_prepare_] = StageState::preparing;
@@ -203,7 +205,7 @@ bool StreamDriver::finish_next(std::uint32_t reached) {
   const std::size_t index = next_to_finish_;
   const bool has_left =
       index != count_ && states_[index] == StageState::released && reached > index + 1;
-  if (!has_left || !may_begin_steps()) return false;
+  if (!has_left) return false;
   if (!outcome_->stopping()) all_.stages[index]->passed();
   states_[index] = StageState::finishing;
   begin_steps(next_to_finish_++, StageState::done);
@@ -240,10 +242,12 @@ void StreamDriver::begin_steps(std::size_t index, StageState next) {
     states_[index] = next;
     return;
   }
-  const auto run = [stage, now](std::size_t step) {
+  const auto run = [this, stage, now](std::size_t step) {
     const base::Trace trace("stream step", 0);
     if (now == StageState::blanking) return stage->blank(step);
     now == StageState::preparing ? stage->before(step) : stage->after(step);
+    // While every core is busy, this sees a buffer fall free sooner than the watcher does.
+    advance(std::unique_lock(mutex_));
   };
   const auto loop = ParallelLoop::of(steps, now == StageState::blanking ? nullptr : outcome_, run,
                                      ending([this, index, next] { states_[index] = next; }));
@@ -259,8 +263,7 @@ void StreamDriver::begin_steps(std::size_t index, StageState next) {
 }
 
 void StreamDriver::post(const std::shared_ptr<ParallelLoop>& loop, std::size_t steps) const {
-  Workers::for_streams().post(loop, static_cast<unsigned>(std::min<std::size_t>(steps, workers_)),
-                              /*brief=*/count_ == 1 && steps <= 2, pool_size_);
+  loops_->add(loop, steps, /*brief=*/count_ == 1 && steps <= 2);
 }
 
 Then StreamDriver::ending(std::function<void()> change) {

@@ -8,7 +8,7 @@
 
 #include "engine/stream/stream_stages.hpp"
 #include "engine/stream/taken_tasks.hpp"
-#include "engine/workers/parallel_loop.hpp"
+#include "engine/workers/loop_queue.hpp"
 #include "engine/workers/watcher.hpp"
 
 namespace headrace::engine {
@@ -78,7 +78,6 @@ class StreamDriver final : public std::enable_shared_from_this<StreamDriver> {
   bool close();
 
   void release(std::size_t value) const;
-  bool may_begin_steps() const { return !in_order_ || loops_running_ == 0; }
   /// Begins the steps of the state that a stage is in, after which it is in `next`.
   void begin_steps(std::size_t index, StageState next);
   void post(const std::shared_ptr<ParallelLoop>& loop, std::size_t steps) const;
@@ -93,9 +92,7 @@ class StreamDriver final : public std::enable_shared_from_this<StreamDriver> {
   StreamStages all_;
   const std::size_t count_;
   std::shared_ptr<ssize_t> bytes_done_;
-  const bool in_order_;  // Whether one thread must reach the files, in the order of the tasks.
-  const unsigned workers_;
-  const unsigned pool_size_;
+  const std::shared_ptr<LoopQueue> loops_;
   /// Set once the stream can no longer touch the transfer's memory, although its counter says less.
   std::atomic<bool> stream_gone_ = false;
 
