@@ -16,7 +16,7 @@ struct Budgets {
   std::uint64_t latest_staging = 0;  // It stays in force once nothing is in flight.
   std::uint64_t applied_staging = 0;
 
-  void apply_staging() {
+  void apply() {
     const std::uint64_t bytes = std::max(staging.value(), latest_staging);
     if (std::exchange(applied_staging, bytes) == bytes) return;
     memory::StagingPool::instance().set_budget(bytes);
@@ -32,14 +32,14 @@ StagingBudget::StagingBudget(std::uint64_t bytes) : bytes_(bytes) {
   const std::lock_guard lock(all.mutex);
   all.staging.add(bytes_);
   all.latest_staging = bytes_;
-  all.apply_staging();
+  all.apply();
 }
 
 StagingBudget::~StagingBudget() {
   Budgets& all = *budgets;
   const std::lock_guard lock(all.mutex);
   all.staging.remove(bytes_);
-  all.apply_staging();
+  all.apply();
 }
 
 }  // namespace headrace::engine

@@ -27,12 +27,6 @@ std::string lasting_name(const std::string& name, const OpenOptions& options) {
   return options.mode == Mode::read ? storage::pinned(anchored, options.remote, pins) : anchored;
 }
 
-void discard_upload(storage::Backend& backend) {
-  auto* const object = backend.as<storage::Appendable>();
-  if (object == nullptr) return;
-  storage::await([&](const storage::Stop&, const storage::Done& done) { object->discard(done); });
-}
-
 }  // namespace
 
 FileState::FileState(const std::string& name, const OpenOptions& how)
@@ -139,8 +133,12 @@ void FileState::close(bool publish) {
   const std::shared_ptr<storage::Backend> backend = std::move(backend_);
   const std::shared_ptr<Outcome> broken = local_->transfers.broken_write();
   lock.unlock();
-  if (backend && (!publish || broken)) discard_upload(*backend);
-  if (!backend || !publish) return;
+  if (!backend) return;
+  if (auto* const upload = backend->as<storage::Appendable>();
+      upload != nullptr && (!publish || broken)) {
+    storage::await([&](const storage::Stop&, const storage::Done& done) { upload->discard(done); });
+  }
+  if (!publish) return;
   if (options.atomic && broken) {
     broken->mark_seen();
     base::fail_io(

@@ -267,8 +267,8 @@ void Job::leave_stream() {
 }
 
 bool Job::completes_later(const Task& task) const {
-  return !std::all_of(task.parts.begin(), task.parts.end(),
-                      [this](const Task::Part& part) { return is_inline(run_of(part)); });
+  return !std::ranges::all_of(task.parts,
+                              [this](const Task::Part& part) { return is_inline(run_of(part)); });
 }
 
 bool Job::may_call_cuda() const {
@@ -294,14 +294,27 @@ void Job::prepare() const {
   reserve_room(runs_, files_);
 }
 
+template <class Visit>
+void Job::for_each_part(const Task& task, Visit visit) const {
+  std::span<const storage::Extent> extents = task.extents;
+  for (const Task::Part& part : task.parts) {
+    visit(part, runs_[part.run], extents.first(part.extents));
+    extents = extents.subspan(part.extents);
+  }
+}
+
+void Job::submit(const Task& task, std::byte* slot, storage::Submission& submission) const {
+  for_each_part(task, [&](const Task::Part&, const Run& run, auto own) {
+    if (!is_inline(run))
+      file_of(run).submit({run.direction, run.choice, own, slot, run.target}, submission);
+  });
+}
+
 base::RouteBytes Job::access(const Task& task, std::byte* slot) const {
   if (guards_.size() <= most_guards_for_each_task) require_memory();
   storage::Submission submission;
   base::RouteBytes& moved = submission.moved;
-  std::span<const storage::Extent> extents = task.extents;
-  for (const Task::Part& part : task.parts) {
-    const Run& run = runs_[part.run];
-    const auto own = extents.first(part.extents);
+  for_each_part(task, [&](const Task::Part& part, const Run& run, auto own) {
     const std::uint64_t buffered = moved[Route::buffered];
     if (run.choice.route == Route::cufile) {
       stage_through_cufile(*this, task, part, own, slot, moved);
@@ -313,8 +326,7 @@ base::RouteBytes Job::access(const Task& task, std::byte* slot) const {
     if (run.choice.route != Route::buffered && moved[Route::buffered] != buffered) {
       outcome_->explain(run.choice.buffered_reason);
     }
-    extents = extents.subspan(part.extents);
-  }
+  });
   return moved;
 }
 

@@ -48,9 +48,10 @@ class Job {
   void leave_cufile_to_reaper() const;
   /// Makes sure that the memory is still there, and reserves room for the large writes.
   void prepare() const;
-  /// The file's side of a task, to or from `slot` if it is staged. Extents that complete later are
-  /// only counted: they go by `move_async`. Never calls CUDA, unless the route is cuFile, which is
-  /// an obstacle to a stream.
+  /// Comes before `access`, for the extents of a task that complete later.
+  void submit(const Task& task, std::byte* slot, storage::Submission& submission) const;
+  /// The file's side of a task, to or from `slot` if it is staged, of which it only counts those
+  /// extents. Never calls CUDA, unless the route is cuFile, which is an obstacle to a stream.
   base::RouteBytes access(const Task& task, std::byte* slot) const;
   /// The file's side of a mapped task. Calls CUDA.
   std::shared_ptr<const Window> window_for(const Task& task) const;
@@ -91,6 +92,8 @@ class Job {
   void refuse_overlap_through_aliases() const;
   void keep(Span& span);
   void require_memory() const;
+  template <class Visit>
+  void for_each_part(const Task& task, Visit visit) const;
   void gather_runs();
   void make_tasks(bool with_async);
   std::span<const Run> set_async_runs_apart();

@@ -184,13 +184,14 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
       move_tasks(*job, tasks, permits_, cursor);
     };
     if (job_->has_async_half()) {
-      const auto start = [this, count, visit](std::size_t half, const storage::Done& done) {
-        if (half == 0) return move_async(*job_, [done] { done(nullptr); });
+      const auto start = [this, count, visit](std::size_t way, const storage::Done& done) {
+        if (way < 2)
+          return (way == 0 ? move_runs : move_through_buffers)(*job_, [done] { done(nullptr); });
         inline_half_ended_ = done;
         count == 0 ? then_end_tasks()()
                    : share_out(loop(count, visit, then_end_tasks()), count, /*here=*/false);
       };
-      storage::fan_out(2, 2, failing(*outcome_), start, then_on_worker(&Transfer::finish));
+      storage::fan_out(3, 3, failing(*outcome_), start, then_on_worker(&Transfer::finish));
     } else if (count == 0) {
       finish();
     } else {

@@ -149,7 +149,8 @@ struct Access {
   const Choice& choice;
   std::span<const Extent> extents;
   std::byte* base = nullptr;
-  /// A backend that completes later hands these two back to the submitter, with each piece.
+  // The submitter's own numbers for the file, the memory and the call. Queued pieces keep them.
+  std::uint32_t target = 0;
   std::uint32_t place = 0;
   std::uint32_t entry = 0;
 };

@@ -10,51 +10,47 @@
 namespace headrace::storage {
 namespace {
 
-struct Fan : std::enable_shared_from_this<Fan> {
-  std::size_t count = 0;
-  std::size_t width = 0;
-  Done fail;
-  std::function<void(std::size_t, const Done&)> start;
+struct Fan {
+  const std::size_t count;
+  const std::size_t width;
+  const Done fail;
+  const std::function<void(std::size_t, const Done&)> start;
   Then then;
 
-  std::mutex mutex;
+  std::mutex mutex = {};
   std::size_t started = 0;
   std::size_t finished = 0;
   bool starting = false;
-
-  // One thread starts at a time, so work that ends at once does not nest.
-  void advance(std::size_t newly_finished) {
-    std::unique_lock lock(mutex);
-    finished += newly_finished;
-    if (std::exchange(starting, true)) return;
-    while (started < count && started - finished < width) {
-      const std::size_t number = started++;
-      lock.unlock();
-      const Done done = [self = shared_from_this()](const std::exception_ptr& failure) {
-        if (failure) self->fail(failure);
-        self->advance(1);
-      };
-      start_or_fail([&] { start(number, done); }, done);
-      lock.lock();
-    }
-    starting = false;
-    if (finished != count) return;
-    lock.unlock();
-    std::exchange(then, nullptr)();
-  }
 };
+
+// One thread starts at a time, so work that ends at once does not nest.
+void advance_fan(const std::shared_ptr<Fan>& fan, std::size_t newly_finished) {
+  std::unique_lock lock(fan->mutex);
+  fan->finished += newly_finished;
+  if (std::exchange(fan->starting, true)) return;
+  while (fan->started < fan->count && fan->started - fan->finished < fan->width) {
+    const std::size_t number = fan->started++;
+    lock.unlock();
+    const Done done = [fan](const std::exception_ptr& failure) {
+      if (failure) fan->fail(failure);
+      advance_fan(fan, 1);
+    };
+    start_or_fail([&] { fan->start(number, done); }, done);
+    lock.lock();
+  }
+  fan->starting = false;
+  if (fan->finished != fan->count) return;
+  lock.unlock();
+  std::exchange(fan->then, nullptr)();
+}
 
 }  // namespace
 
 void fan_out(std::size_t count, std::size_t width, Done fail,
              std::function<void(std::size_t, const Done&)> start, Then then) noexcept {
-  const auto fan = std::make_shared<Fan>();
-  fan->count = count;
-  fan->width = width;
-  fan->fail = std::move(fail);
-  fan->start = std::move(start);
-  fan->then = std::move(then);
-  fan->advance(0);
+  const std::shared_ptr<Fan> fan(
+      new Fan{count, width, std::move(fail), std::move(start), std::move(then)});
+  advance_fan(fan, 0);
 }
 
 void await(const Start& start) {

@@ -47,7 +47,7 @@ class Reservable {
 class GpuAccess {
  public:
   virtual ~GpuAccess() = default;
-  /// For a backend that has chosen such a route.
+  /// For a backend that has chosen one of these routes.
   static GpuAccess& of(Backend& file) { return dynamic_cast<GpuAccess&>(file); }
 
   /// Maps a range, from a page-aligned offset, with every page present.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -26,22 +27,24 @@ inline Piece rest_of(const Piece& piece, std::uint64_t taken) {
 /// Accesses that complete together. It allocates nothing unless some are queued.
 struct Submission {
   struct Queued {
-    Backend* file;
-    Direction direction;
-    std::uint32_t place;
-    std::vector<Piece> pieces = {};
+    Backend* file = nullptr;
+    std::vector<Piece> pieces;
   };
+  /// By place and target.
+  using Queue = std::map<std::pair<std::uint32_t, std::uint32_t>, Queued>;
 
   base::RouteBytes moved;  ///< What has completed inline.
-  std::vector<Queued> queued;
+  Queue reads;
+  Queue writes;
 };
 
 /// Takes the start of a piece from `bytes` as they arrive, and returns how much. With 0 there is no
 /// room, and they come again after `resume_refused`. It must not block.
 using Sink =
     std::function<std::uint64_t(const Piece&, std::uint32_t place, const std::byte* bytes)>;
-/// So many threads may call sinks at once.
+/// The most threads that the transport runs, and so that call sinks at once.
 inline constexpr unsigned most_sink_threads = 32;
+/// Tells those who were refused that there may be room now.
 void resume_refused() noexcept;
 
 /// Lends the bytes for one write to a server.

@@ -7,8 +7,6 @@
 
 #include "cuda/lane.hpp"
 #include "engine/async/steps.hpp"
-#include "engine/stages/slot_copy.hpp"
-#include "engine/workers/parallel_loop.hpp"
 #include "memory/staging_pool.hpp"
 
 namespace headrace::engine {
@@ -32,16 +30,15 @@ void move_in_memory(const Job& job, const Task& task, std::byte* buffer) {
   }
   const Context context = job.context_of(task);
   const memory::StagingPool::Slot slot = memory::StagingPool::instance().take();
-  const SlotView view = slot->pin_for(context);
-  const base::RouteBytes moved = job.access(task, view.host);
+  const memory::SlotView view = slot->pin_for(context);
+  const auto stage = slot_stage(job, {{&task, view.host}}, task, view, context);
   cuda::LaneLease lane(context);
   if (task.direction == Direction::read) std::memcpy(view.host, buffer, task.filled);
-  const SlotCopy copy(task, view, context);
-  copy.write_table();
-  copy.queue(lane.stream());
+  stage->run_before();
+  stage->queue(lane.stream());
   lane.drain();
   if (task.direction == Direction::write) std::memcpy(buffer, view.host, task.filled);
-  job.outcome().count(task.direction, moved, /*staged=*/true);
+  stage->run_after();
 }
 
 /// Tasks of one direction.
@@ -85,15 +82,12 @@ class BufferedTasks {
   Direction direction() const { return tasks_.front().task->direction; }
 
   void give_to_workers(const Then& then) noexcept {
-    const auto visit = [this](ParallelLoop::Cursor& cursor) {
-      while (const auto number = cursor.next()) {
-        move_in_memory(*job_, *tasks_[*number].task, tasks_[*number].slot);
-      }
+    const auto move = [this](std::size_t number) {
+      move_in_memory(*job_, *tasks_[number].task, tasks_[number].slot);
     };
     const Resources& resources = job_->resources();
     Workers::instance().post(
-        std::make_shared<ParallelLoop>(tasks_.size(), job_->outcome().shared_from_this(), visit,
-                                       then),
+        ParallelLoop::of(tasks_.size(), job_->outcome().shared_from_this(), move, then),
         static_cast<unsigned>(std::min<std::size_t>(tasks_.size(), resources.widest())),
         /*brief=*/false, resources.pool_size());
   }

@@ -1,8 +1,6 @@
-#include "engine/async/source.hpp"
-
 #include "base/settings.hpp"
 #include "engine/async/packed_copy.hpp"
-#include "engine/workers/parallel_loop.hpp"
+#include "engine/async/steps.hpp"
 #include "engine/workers/watcher.hpp"
 #include "memory/staging_pool.hpp"
 
@@ -54,20 +52,14 @@ class JobSource final : public storage::Source {
       send(done);
       return true;
     }
-    auto slots = StagingPool::instance().lend(copies_.size(), /*briefly=*/false);
-    if (slots.empty()) return false;
-    const auto held = std::make_shared<std::vector<StagingPool::Slot>>(std::move(slots));
-    const auto copy = [this, held](ParallelLoop::Cursor& cursor) {
-      if (!cursor.next()) return;
-      for (std::size_t i = 0; i < copies_.size(); ++i) fill(*(*held)[i], copies_[i]);
+    slots_ = StagingPool::instance().lend(copies_.size(), /*briefly=*/false);
+    if (slots_.empty()) return false;
+    const auto copy = [this](std::size_t) {
+      for (std::size_t i = 0; i < copies_.size(); ++i) fill(*slots_[i], copies_[i]);
     };
-    const auto then = [this, held, done] {
-      slots_ = std::move(*held);
-      storage::start_or_fail([&] { send(done); }, done);
-    };
-    Workers::instance().post(
-        std::make_shared<ParallelLoop>(1, job_.outcome().shared_from_this(), copy, then), 1,
-        /*brief=*/false, job_.resources().pool_size());
+    const auto then = [this, done] { storage::start_or_fail([&] { send(done); }, done); };
+    Workers::instance().post(ParallelLoop::of(1, job_.outcome().shared_from_this(), copy, then), 1,
+                             /*brief=*/false, job_.resources().pool_size());
     return true;
   }
 

@@ -5,7 +5,6 @@
 
 #include "engine/async/forecast.hpp"
 #include "engine/async/gpu_sink.hpp"
-#include "engine/async/source.hpp"
 #include "storage/extras.hpp"
 
 namespace headrace::engine {
@@ -32,14 +31,13 @@ void for_each_url(const Job& job, Visit visit, Then then) {
                    start, std::move(then));
 }
 
-/// Host memory is filled and sent where it lies. Unless it `counts`, that is all the memory.
+/// `counts` is off for slots and buffers, whose stages count the bytes.
 void complete(const Job& job, storage::Submission submission, bool counts, Then then) {
   Outcome& outcome = job.outcome();
   std::vector<std::shared_ptr<GpuSink>> sinks(job.contexts().size() + 1);  // By place.
-  for (const auto& [file, direction, place, pieces] : submission.queued) {
-    if (direction == Direction::read && place != 0 && !sinks[place]) {
-      sinks[place] = GpuSink::open(job, place);
-    }
+  for (const auto& [key, queued] : submission.reads) {
+    const std::uint32_t place = key.first;
+    if (place != 0 && !sinks[place]) sinks[place] = GpuSink::open(job, place);
   }
   const auto sink = [&outcome, sinks, counts](const Piece& piece, std::uint32_t place,
                                               const std::byte* bytes) {
@@ -63,37 +61,6 @@ void complete(const Job& job, storage::Submission submission, bool counts, Then 
                     });
 }
 
-storage::Submission submit_runs(const Job& job) {
-  storage::Submission submission;
-  for (const Run& run : job.async_runs()) {
-    for (Piece piece : run.pieces) {
-      while (piece.size != 0) {
-        const auto size = static_cast<std::uint32_t>(std::min(piece.size, longest_extent));
-        const storage::Extent extent = {piece.offset, piece.address, size, size};
-        job.file_of(run).submit(
-            {run.direction, run.choice, {&extent, 1}, nullptr, run.place, piece.entry}, submission);
-        piece = rest_of(piece, size);
-      }
-    }
-  }
-  return submission;
-}
-
-storage::Submission submit_tasks(const Job& job, std::span<const TaskInSlot> tasks) {
-  storage::Submission submission;
-  for (const auto& [task, slot] : tasks) {
-    std::span<const storage::Extent> extents = task->extents;
-    for (const Task::Part& part : task->parts) {
-      if (const Run& run = job.run_of(part); run.choice.completes_later) {
-        job.file_of(run).submit({run.direction, run.choice, extents.first(part.extents), slot},
-                                submission);
-      }
-      extents = extents.subspan(part.extents);
-    }
-  }
-  return submission;
-}
-
 }  // namespace
 
 Done failing(Outcome& outcome) {
@@ -109,18 +76,28 @@ void open_urls(const Job& job, Then then) noexcept {
   for_each_url(job, open, std::move(then));
 }
 
-void move_async(const Job& job, Then then) noexcept {
-  const auto start = [&job](std::size_t half, const Done& done) {
-    const Then ended = [done] { done(nullptr); };
-    half == 0 ? complete(job, submit_runs(job), /*counts=*/true, ended)
-              : move_through_buffers(job, ended);
-  };
-  storage::fan_out(2, 2, failing(job.outcome()), start, std::move(then));
+void move_runs(const Job& job, Then then) {
+  storage::Submission submission;
+  for (const Run& run : job.async_runs()) {
+    for (Piece piece : run.pieces) {
+      while (piece.size != 0) {
+        const auto size = static_cast<std::uint32_t>(std::min(piece.size, longest_extent));
+        const storage::Extent extent = {piece.offset, piece.address, size, size};
+        job.file_of(run).submit(
+            {run.direction, run.choice, {&extent, 1}, nullptr, run.target, run.place, piece.entry},
+            submission);
+        piece = rest_of(piece, size);
+      }
+    }
+  }
+  complete(job, std::move(submission), /*counts=*/true, std::move(then));
 }
 
 void move_async(const Job& job, std::span<const TaskInSlot> tasks, Then then) noexcept {
   const auto start = [&](std::size_t, const Done& done) {
-    complete(job, submit_tasks(job, tasks), /*counts=*/false, [done] { done(nullptr); });
+    storage::Submission submission;
+    for (const auto& [task, slot] : tasks) job.submit(*task, slot, submission);
+    complete(job, std::move(submission), /*counts=*/false, [done] { done(nullptr); });
   };
   storage::fan_out(1, 1, failing(job.outcome()), start, std::move(then));
 }

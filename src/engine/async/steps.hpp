@@ -14,14 +14,17 @@ namespace headrace::engine {
 /// Opens the URLs that the job names, all at once.
 void open_urls(const Job& job, Then then) noexcept;
 
-/// Moves and counts the job's `async_runs` and `async_tasks`.
-void move_async(const Job& job, Then then) noexcept;
+/// Move and count `Job::async_runs` and `Job::async_tasks`. These may throw, having started
+/// nothing.
+void move_runs(const Job& job, Then then);
+void move_through_buffers(const Job& job, Then then);
 
 /// Submits the extents of tasks that complete later, which `Job::access` counts. Never calls CUDA.
 void move_async(const Job& job, std::span<const TaskInSlot> tasks, Then then) noexcept;
 
-/// The part of `move_async` for `Job::async_tasks`. It may throw, having started nothing.
-void move_through_buffers(const Job& job, Then then);
+/// Lends a job's host memory where it lies, and its GPU memory from slots. If it `counts`, it adds
+/// what was sent to the outcome.
+std::unique_ptr<storage::Source> new_source(const Job& job, bool counts);
 
 /// Commits the URLs that the job names and has written, or if it has failed discards them.
 void commit_urls(const Job& job, Then then) noexcept;

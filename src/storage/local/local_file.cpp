@@ -201,7 +201,7 @@ void LocalFile::reserve(Bounds range, Reserving step) {
 }
 
 void LocalFile::submit(const Access& access, Submission& submission) {
-  const auto& [direction, choice, extents, base, place, entry] = access;
+  const auto& [direction, choice, extents, base, target, place, entry] = access;
   base::RouteBytes& moved = submission.moved;
   std::optional<Changing> changing;
   if (direction == Direction::write) changing.emplace(changes_);

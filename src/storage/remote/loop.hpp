@@ -22,7 +22,7 @@ class Loop;
 struct Crew {
   Dispatcher dispatcher;
   /// Those that have been started come first.
-  std::array<std::atomic<Loop*>, most_loops> loops = {};
+  std::array<std::atomic<Loop*>, most_sink_threads> loops = {};
   std::atomic<std::size_t> unfinished = 0;  ///< Calls.
   std::atomic<unsigned> closing = 0;        ///< Loops that may be closing connections.
   std::atomic<bool> halted = false;

@@ -51,12 +51,8 @@ class NewObject final : public Remote, public Appendable {
     if (new_size != size()) refuse("truncate");
   }
   void commit(const Stop& stop, const Done& done) override { upload_->publish(stop, done); }
-  void check_claim(Bounds range) override {
-    upload_->check_claim(range.start, range.end - range.start);
-  }
-  void claim(Bounds range, bool last) override {
-    upload_->claim(range.start, range.end - range.start, last);
-  }
+  void check_claim(Bounds range) override { upload_->check_claim(range); }
+  void claim(Bounds range, bool last) override { upload_->claim(range, last); }
   void discard(const Done& done) noexcept override { upload_->discard(done); }
 
  private:
@@ -119,13 +115,11 @@ Choice Remote::choose(const Pattern& /*pattern*/) {
 }
 
 void Remote::submit(const Access& access, Submission& submission) {
-  auto& all = submission.queued;
-  if (all.empty() || all.back().file != this || all.back().direction != access.direction ||
-      all.back().place != access.place) {
-    all.push_back({this, access.direction, access.place});
-  }
+  auto& queue = access.direction == Direction::read ? submission.reads : submission.writes;
+  Submission::Queued& queued = queue[{access.place, access.target}];
+  queued.file = this;
   for (const Extent& extent : access.extents) {
-    all.back().pieces.push_back(
+    queued.pieces.push_back(
         {extent.offset, extent.size, base::address_of(extent.in(access.base)), access.entry});
   }
 }

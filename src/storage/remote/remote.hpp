@@ -53,7 +53,7 @@ namespace remote {
 /// `read`, `write` or `create`.
 void check_opening(const Store& store, Site& site, const OpenOptions& options);
 
-/// An object that appears, whole, when it is finished.
+/// An object that appears, whole, when it is committed.
 std::shared_ptr<Remote> new_object(std::shared_ptr<Site> site,
                                    std::shared_ptr<UploadProtocol> protocol, bool exclusive);
 

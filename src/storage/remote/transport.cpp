@@ -8,6 +8,7 @@
 #include <cstdlib>
 
 #include "base/fork.hpp"
+#include "base/highest.hpp"
 #include "base/machine.hpp"
 #include "base/settings.hpp"
 #include "headrace/shutdown.hpp"
@@ -40,13 +41,15 @@ class ForkBarrier {
 
  private:
   std::mutex turnstile_;
-  std::array<std::mutex, most_loops> awake_;
+  std::array<std::mutex, most_sink_threads> awake_;
 };
 constinit ForkBarrier barrier;
 
 struct Loops : Crew {
   std::mutex starting;
-  std::atomic<unsigned> kept_connections = 0;
+  std::mutex budgets_mutex;
+  base::Highest budgets;
+  std::atomic<unsigned> kept_connections = 0;  // Their value. With 0, the setting counts.
 };
 constinit base::PerProcess<Loops> loops;
 
@@ -99,8 +102,6 @@ unsigned most_connections() {
   return static_cast<unsigned>(std::clamp<rlim_t>(descriptors.rlim_cur / 3, 1, most_automatic));
 }
 
-void keep_connections(unsigned count) noexcept { loops->kept_connections = count; }
-
 std::optional<std::size_t> width_for(std::string_view location) {
   return loops->dispatcher.width_for(location);
 }
@@ -110,17 +111,36 @@ void send(std::shared_ptr<Call> call) {
   const unsigned connections = kept != 0 ? kept : most_connections();
   const bool is_set = base::setting(base::Key::connections) != 0;
   loops->dispatcher.set_limits({connections, is_set ? 0 : connections / reserve_divisor});
-  const unsigned most = std::min({base::usable_cores(), most_loops, (connections + 15) / 16});
+  const unsigned most =
+      std::min({base::usable_cores(), most_sink_threads, (connections + 15) / 16});
   start_loops(std::min<std::size_t>(most, loops->unfinished / light_load + 1));
   loops->least_loaded()->add(std::move(call));
-}
-
-void resume_paused() noexcept {
-  for (Loop* loop : loops->loops) {
-    if (loop != nullptr) loop->resume();
-  }
 }
 
 void before_transport_halts(void (*last_requests)()) { last_requests_hook = last_requests; }
 
 }  // namespace headrace::storage::remote
+
+namespace headrace::storage {
+
+using remote::loops;
+
+void resume_refused() noexcept {
+  for (remote::Loop* loop : loops->loops) {
+    if (loop != nullptr) loop->resume();
+  }
+}
+
+ConnectionBudget::ConnectionBudget() : connections_(remote::most_connections()) {
+  const std::lock_guard lock(loops->budgets_mutex);
+  loops->budgets.add(connections_);
+  loops->kept_connections = static_cast<unsigned>(loops->budgets.value());
+}
+
+ConnectionBudget::~ConnectionBudget() {
+  const std::lock_guard lock(loops->budgets_mutex);
+  loops->budgets.remove(connections_);
+  loops->kept_connections = static_cast<unsigned>(loops->budgets.value());
+}
+
+}  // namespace headrace::storage

@@ -9,8 +9,6 @@
 /// thread could not keep up with a fast network, as it decrypts and copies every byte.
 namespace headrace::storage::remote {
 
-/// The most threads that it runs.
-inline constexpr unsigned most_loops = most_sink_threads;
 /// So few requests share a thread.
 inline constexpr std::size_t light_load = 2;
 
@@ -22,15 +20,8 @@ unsigned most_connections();
 /// Nothing until that has either served many connections at once or met a limit.
 std::optional<std::size_t> width_for(std::string_view location);
 
-/// Allows that many whatever the setting says by now, for the sake of transfers in flight. With 0,
-/// the setting counts again.
-void keep_connections(unsigned count) noexcept;
-
 /// Queues a call. If it throws, the call is left untouched.
 void send(std::shared_ptr<Call> call);
-
-/// Tells the calls that have paused that there may be room now.
-void resume_paused() noexcept;
 
 /// Has `exit` run `last_requests` after `shutdown()`, while the transport still works.
 void before_transport_halts(void (*last_requests)());

@@ -63,33 +63,33 @@ std::unique_lock<std::mutex> Upload::hold() {
   return std::unique_lock(mutex_);
 }
 
-void Upload::require_next(std::uint64_t offset, std::uint64_t size) const {
+void Upload::require_next(Bounds range) const {
   const auto refuse = [&](const std::string& cause) {
-    base::fail<UnsupportedOperation>("cannot write bytes [{}, {}) of '{}': {}", offset,
-                                     offset + size, location_, cause);
+    base::fail<UnsupportedOperation>("cannot write bytes [{}, {}) of '{}': {}", range.start,
+                                     range.end, location_, cause);
   };
-  if (offset != claimed_) {
+  if (range.start != claimed_) {
     refuse(base::format(
         "an object is written once, in ascending order and with no hole, and the next offset is {}",
         claimed_));
   }
-  const Parts parts = claimed_ == 0 ? parts_for(size) : parts_;
-  if (offset + size > parts.capacity()) {
+  const Parts parts = claimed_ == 0 ? parts_for(range.end) : parts_;
+  if (range.end > parts.capacity()) {
     refuse(base::format("its parts hold at most {} bytes; give its size when opening it",
                         parts.capacity()));
   }
 }
 
-void Upload::check_claim(std::uint64_t offset, std::uint64_t size) {
+void Upload::check_claim(Bounds range) {
   const auto lock = hold();
-  require_next(offset, size);
+  require_next(range);
 }
 
-void Upload::claim(std::uint64_t offset, std::uint64_t size, bool last) {
+void Upload::claim(Bounds range, bool last) {
   const auto lock = hold();
-  require_next(offset, size);
-  if (claimed_ == 0) parts_ = parts_for(size);
-  claimed_ += size;
+  require_next(range);
+  if (claimed_ == 0) parts_ = parts_for(range.end);
+  claimed_ = range.end;
   sealed_ = last;
 }
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/fork.hpp"
-#include "storage/completion.hpp"
+#include "storage/backend.hpp"
 #include "storage/remote/message.hpp"
 #include "storage/remote/parts.hpp"
 
@@ -26,10 +26,10 @@ class Upload : public std::enable_shared_from_this<Upload> {
   Upload(const Site& site, std::shared_ptr<UploadProtocol> protocol);
 
   /// Throws UnsupportedOperation unless the range would follow on from those claimed so far.
-  void check_claim(std::uint64_t offset, std::uint64_t size);
+  void check_claim(Bounds range);
   /// Throws likewise. If it is the `last`, nothing is held back for later writes, and an object of
   /// one part appears as soon as that is written.
-  void claim(std::uint64_t offset, std::uint64_t size, bool last);
+  void claim(Bounds range, bool last);
   /// The bytes claimed.
   std::uint64_t size();
   bool sealed();
@@ -62,7 +62,7 @@ class Upload : public std::enable_shared_from_this<Upload> {
 
   Parts parts_for(std::uint64_t first_claim) const;
   std::unique_lock<std::mutex> hold();
-  void require_next(std::uint64_t offset, std::uint64_t size) const;
+  void require_next(Bounds range) const;
   Part bounded(Part part) const;
   void gather(const Part& part, Write write, std::unique_lock<std::mutex> lock);
   void send_gathered(const Part& part, const Gathering& gathering, const Write& waiter);
