@@ -69,7 +69,7 @@ class Job {
   const std::vector<Context>& contexts() const noexcept { return contexts_; }
   const std::vector<Task>& tasks() const noexcept { return tasks_; }
   storage::Backend& file_of(std::size_t target) const { return *files_[target]; }
-  storage::Backend& file_of(const Run& run) const { return *files_[run.target]; }
+  storage::Backend& file_of(const Run& run) const { return file_of(run.target); }
   /// Of its first extent; the GPU's own routes have but one to a task.
   const Run& run_of(const Task& task) const { return run_of(task.parts.front()); }
   const Run& run_of(const Task::Part& part) const { return runs_[part.run]; }

@@ -34,7 +34,7 @@ Piece slice(const Piece& piece, std::uint64_t from, std::uint64_t to) {
 class Packer : SlotPacker {
  public:
   Packer(Way way, const TaskLimits& limits, std::vector<Task>& finished)
-      : SlotPacker({.way = way}), limits_(limits), finished_(finished) {}
+      : SlotPacker(Direction::read, 0, way), limits_(limits), finished_(finished) {}
 
   void add(const Run& run, std::uint32_t run_index, Piece piece) {
     if (task_.direction != run.direction || task_.place != run.place) {
@@ -50,7 +50,7 @@ class Packer : SlotPacker {
           task_.way == Way::staged ? stage(run, run_index, piece) : place(run_index, piece);
       is_rest = taken != 0;
       task_.payload += taken;
-      piece = slice(piece, piece.offset + taken, piece.offset + piece.size);
+      piece = rest_of(piece, taken);
       if (piece.size != 0 || task_.payload >= limits_.bytes) flush();
     }
   }

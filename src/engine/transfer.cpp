@@ -185,8 +185,9 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
     };
     if (job_->has_async_half()) {
       const auto start = [this, count, visit](std::size_t way, const storage::Done& done) {
-        if (way < 2)
-          return (way == 0 ? move_runs : move_through_buffers)(*job_, [done] { done(nullptr); });
+        const Then ended = [done] { done(nullptr); };
+        if (way == 0) return move_runs(*job_, ended);
+        if (way == 1) return move_through_buffers(*job_, ended);
         inline_half_ended_ = done;
         count == 0 ? then_end_tasks()()
                    : share_out(loop(count, visit, then_end_tasks()), count, /*here=*/false);

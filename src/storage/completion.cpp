@@ -48,9 +48,9 @@ void advance_fan(const std::shared_ptr<Fan>& fan, std::size_t newly_finished) {
 
 void fan_out(std::size_t count, std::size_t width, Done fail,
              std::function<void(std::size_t, const Done&)> start, Then then) noexcept {
-  const std::shared_ptr<Fan> fan(
-      new Fan{count, width, std::move(fail), std::move(start), std::move(then)});
-  advance_fan(fan, 0);
+  // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): nothing else could end the work
+  auto* const fan = new Fan{count, width, std::move(fail), std::move(start), std::move(then)};
+  advance_fan(std::shared_ptr<Fan>(fan), 0);
 }
 
 void await(const Start& start) {

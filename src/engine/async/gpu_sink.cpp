@@ -40,7 +40,12 @@ std::uint64_t GpuSink::take(const Piece& piece, const std::byte* bytes) {
   PerThread& own = threads_[number_of_thread() % threads_.size()];
   std::unique_lock lock(own.mutex);
   if (const auto taken = own.buffer ? own.buffer->take(piece, bytes) : 0) return taken;
-  replace_buffer(own);
+  {
+    const std::lock_guard all(mutex_);
+    if (own.buffer) ready_.push_back(std::move(own.buffer));
+    if (ready_.size() < most_ready) own.buffer = new_buffer();
+    refused_ = refused_ || !own.buffer;
+  }
   const std::uint64_t taken = own.buffer ? own.buffer->take(piece, bytes) : 0;
   lock.unlock();
   dispatch(std::unique_lock(mutex_));
@@ -72,13 +77,6 @@ std::unique_ptr<GpuSink::Buffer> GpuSink::new_buffer() {
 void GpuSink::make_ready(PerThread& own) {
   const std::lock_guard lock(mutex_);
   ready_.push_back(std::move(own.buffer));
-}
-
-void GpuSink::replace_buffer(PerThread& own) {
-  const std::lock_guard lock(mutex_);
-  if (own.buffer) ready_.push_back(std::move(own.buffer));
-  if (ready_.size() < most_ready) own.buffer = new_buffer();
-  refused_ = refused_ || !own.buffer;
 }
 
 Poll GpuSink::look() noexcept {

@@ -10,7 +10,6 @@
 #include "engine/async/packed_copy.hpp"
 #include "engine/workers/parallel_loop.hpp"
 #include "engine/workers/watcher.hpp"
-#include "engine/workers/workers.hpp"
 #include "memory/staging_pool.hpp"
 
 namespace headrace::engine {
@@ -63,7 +62,6 @@ class GpuSink final : public Work, public std::enable_shared_from_this<GpuSink> 
 
   std::unique_ptr<Buffer> new_buffer();
   void make_ready(PerThread& own);
-  void replace_buffer(PerThread& own);
   Poll look() noexcept;
   void dispatch(std::unique_lock<std::mutex> lock) noexcept;
   void send(const Buffers& buffers) const noexcept;

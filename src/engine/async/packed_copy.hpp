@@ -11,7 +11,7 @@ namespace headrace::engine {
 class PackedCopy : public SlotPacker {
  public:
   PackedCopy(Direction direction, std::uint32_t place)
-      : SlotPacker({.direction = direction, .place = place, .way = Way::staged}) {}
+      : SlotPacker(direction, place, Way::staged) {}
 
   void queue(const Job& job, const SlotView& staged, cuda::LaneLease& lane) const {
     if (staged.device == 0) job.outcome().explain(unpinned_reason);

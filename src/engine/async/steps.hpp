@@ -2,7 +2,6 @@
 
 #include <span>
 
-#include "engine/job.hpp"
 #include "engine/stages/stage.hpp"
 #include "engine/workers/parallel_loop.hpp"
 
@@ -14,8 +13,7 @@ namespace headrace::engine {
 /// Opens the URLs that the job names, all at once.
 void open_urls(const Job& job, Then then) noexcept;
 
-/// Move and count `Job::async_runs` and `Job::async_tasks`. These may throw, having started
-/// nothing.
+/// These move `Job::async_runs` and `Job::async_tasks`, and may throw, having started nothing.
 void move_runs(const Job& job, Then then);
 void move_through_buffers(const Job& job, Then then);
 

@@ -12,7 +12,8 @@ class SlotPacker {
   /// The scatter kernel is fastest between addresses that are equal modulo this.
   static constexpr std::uint64_t kernel_word = sizeof(cuda::Word16);
 
-  explicit SlotPacker(Task empty) : task_(std::move(empty)) {}
+  SlotPacker(Direction direction, std::uint32_t place, Way way)
+      : task_{.direction = direction, .place = place, .way = way} {}
   const Task& task() const noexcept { return task_; }
 
   /// For bytes that have no layout to keep in the slot. Packs as much of the piece as leaves room

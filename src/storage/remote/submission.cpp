@@ -1,7 +1,6 @@
 #include "storage/submission.hpp"
 
 #include <algorithm>
-#include <map>
 
 #include "storage/remote/fetches.hpp"
 #include "storage/remote/remote.hpp"
