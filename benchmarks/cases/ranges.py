@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.harness import page_cache
 from benchmarks.harness.bench import Bench, Case
-from benchmarks.harness.comparison import compare
+from benchmarks.harness.comparison import compare, share_of_link
 from benchmarks.harness.contenders import Contender, kvikio_grid
 from benchmarks.harness.gpu import Destination
 from benchmarks.harness.options import GiB, KiB, size_text
@@ -18,7 +18,7 @@ from benchmarks.harness.results import Row, Sample
 SWEEP = kvikio_grid(num_threads=(2, 4, 8, 16), gds_threshold=(1,))
 
 
-def measure(bench: Bench, count: int, piece: int, factor: float) -> Row:
+def measure(bench: Bench, count: int, piece: int, factor: float, share: float) -> Row:
     file_size = bench.options.size(4 * GiB)
     path = bench.sample_file(file_size)
     random = np.random.default_rng(piece)
@@ -50,12 +50,14 @@ def measure(bench: Bench, count: int, piece: int, factor: float) -> Row:
 
     result = compare(bench, out.size, trial, SWEEP, sweep_runs=1)
     title = f"{count:,} random {size_text(piece)} ranges to GPU"
-    return result.row(title, result.faster_than_peer(factor))
+    link = bench.pinned_copy()
+    targets = result.faster_than_peer(factor), share_of_link(result.ours, link, share)
+    return result.row(title, *targets, beside=[link])
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    yield measure(bench, bench.options.count(50_000), 4 * KiB, factor=10)
-    yield measure(bench, bench.options.count(10_000), 64 * KiB, factor=3)
+    yield measure(bench, bench.options.count(50_000), 4 * KiB, factor=10, share=0.5)
+    yield measure(bench, bench.options.count(10_000), 64 * KiB, factor=3, share=0.75)
 
 
 CASE = Case("50,000 random 4 KiB and 10,000 random 64 KiB ranges", run, order=20, time_limit=45)

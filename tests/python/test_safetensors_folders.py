@@ -151,6 +151,8 @@ def test_a_listing_shows_the_one_checkpoint(request, place, case):
         "model-{}-of-10.safetensors",
         "model_{:05}-of-000010.safetensors",
         "model_{:02}_of_10.safetensors",
+        "model.{:05}.of.00010.safetensors",
+        "model-{}-OF-10.safetensors",
         "model.safetensors-{:05}-of-00010.safetensors",
         "model.fp16-{:05}-of-00010.safetensors",
         UNET + "-{:05}-of-00010.fp16.safetensors",

@@ -47,7 +47,7 @@ std::optional<ShardName> parse_around(std::string_view name, std::size_t positio
   std::string_view before = name.substr(0, position);
   std::string_view after = name.substr(position + 2);
   drop_last_separator(before);
-  if (after.starts_with('-') || after.starts_with('_')) after.remove_prefix(1);
+  if (after.find_first_of("-_.") == 0) after.remove_prefix(1);
   const std::size_t number_start = before.find_last_not_of(digits) + 1;
   const std::size_t count_end = std::min(after.find_first_not_of(digits), after.size());
 
@@ -93,8 +93,8 @@ std::string ShardName::text() const {
 
 std::optional<ShardName> parse_shard_name(std::string_view name) {
   if (!drop_suffix(name, file_suffix)) return {};
-  for (std::size_t position = name.rfind("of"); position != std::string_view::npos && position != 0;
-       position = name.rfind("of", position - 1)) {
+  for (std::size_t position = name.size(); position-- > 1;) {
+    if (base::normalised(name.substr(position, 2)) != "of") continue;
     if (auto shard = parse_around(name, position)) return shard;
   }
   return {};
