@@ -48,6 +48,7 @@ class HEADRACE_API File {
   Mode mode() const noexcept;
   Route route() const noexcept;
   bool atomic() const noexcept;
+  /// It counts the writes that have been submitted, so that writing there appends.
   std::uint64_t size() const;
   /// False once a server has been seen to ignore ranges, usually at opening. It then sends the
   /// object from its start for each read, so read it in one call. True for a local file.

@@ -70,7 +70,8 @@ struct RemoteOptions {
   std::vector<std::pair<std::string, std::string>> headers = {};
   /// One version of the object, in a store that keeps several. Not for writing.
   std::string version_id = {};
-  /// Checks a whole object against the store's checksum over TLS too, as over plain HTTP.
+  /// Checks an object against the store's checksum over TLS too. If only a part was read, the end
+  /// of the load, or `File::close`, fetches the rest for that.
   bool verify = false;
   /// Whether an object with a `Content-Encoding` is decoded. If not, the stored bytes are read.
   bool decode = true;

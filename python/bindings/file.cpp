@@ -154,7 +154,7 @@ void bind_file(nb::module_& module) {
           "A `with` block that raises ends with this.")
       .def_prop_ro(
           "size", [](const File& self) { return blocking([&] { return self.size(); }); },
-          "The size in bytes.")
+          "The size in bytes, counting the writes that have been submitted.")
       .def_prop_ro(
           "serves_ranges",
           [](const File& self) { return blocking([&] { return self.serves_ranges(); }); },

@@ -3,8 +3,8 @@
 #include <cstdio>
 #include <memory>
 
-#include "base/errands.hpp"
 #include "base/fork.hpp"
+#include "base/runners.hpp"
 #include "base/settings.hpp"
 #include "headrace/error.hpp"
 

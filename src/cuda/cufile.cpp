@@ -7,8 +7,8 @@
 #include <mutex>
 #include <optional>
 
-#include "base/errands.hpp"
 #include "base/failure.hpp"
+#include "base/runners.hpp"
 #include "cuda/driver.hpp"
 
 namespace headrace::cuda {

@@ -1,8 +1,8 @@
 #include <array>
 
 #include "base/bytes.hpp"
-#include "base/errands.hpp"
 #include "base/failure.hpp"
+#include "base/runners.hpp"
 #include "cuda/context_state.hpp"
 #include "cuda/cufile.hpp"
 

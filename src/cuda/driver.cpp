@@ -7,9 +7,9 @@
 #include <mutex>
 #include <optional>
 
-#include "base/errands.hpp"
 #include "base/failure.hpp"
 #include "base/fork.hpp"
+#include "base/runners.hpp"
 
 namespace headrace::cuda {
 namespace {

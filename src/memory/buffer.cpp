@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "base/errands.hpp"
 #include "base/failure.hpp"
+#include "base/runners.hpp"
 #include "cuda/context_state.hpp"
 #include "memory/closing.hpp"
 #include "memory/shape.hpp"

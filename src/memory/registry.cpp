@@ -6,9 +6,9 @@
 #include <sstream>
 
 #include "base/bytes.hpp"
-#include "base/errands.hpp"
 #include "base/failure.hpp"
 #include "base/logging.hpp"
+#include "base/runners.hpp"
 #include "base/users.hpp"
 #include "cuda/context_state.hpp"
 #include "cuda/cufile.hpp"

@@ -1,8 +1,8 @@
 #include "memory/staging_pool.hpp"
 
 #include "base/counters.hpp"
-#include "base/errands.hpp"
 #include "base/fork.hpp"
+#include "base/runners.hpp"
 #include "base/settings.hpp"
 
 namespace headrace::memory {

@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "base/counters.hpp"
-#include "base/errands.hpp"
 #include "base/fork.hpp"
+#include "base/runners.hpp"
 #include "memory/staging_pool.hpp"
 
 namespace headrace::memory {
@@ -20,7 +20,7 @@ constexpr std::size_t cells_per_block = stream_block_bytes / stream_cell_bytes;
 constexpr std::size_t counter_page_bytes = 64 * KiB;
 constexpr std::size_t counter_pair_bytes = 2 * counter_spacing;
 
-using Tenant = std::shared_ptr<const Tenancy>;
+using Tenant = std::shared_ptr<const BufferUse>;
 
 bool holds(const Tenant& tenant) { return tenant && !tenant->ended; }
 
@@ -123,7 +123,7 @@ class Pool {
       const auto at = base::address_of(lease.counters.host) - base::address_of(page->memory.data());
       if (at < counter_page_bytes) page->free_pairs.push_back(at);
     }
-    lease.tenancy->ended = true;
+    lease.use->ended = true;
     shed();
   }
 
@@ -161,9 +161,9 @@ class Pool {
   // NOLINTBEGIN(bugprone-unchecked-optional-access): every block has been pinned
   StreamLease assign(const std::vector<Spot>& spots, Block& page, const Stream& stream) {
     StreamLease lease;
-    lease.tenancy = std::make_shared<Tenancy>();
-    lease.tenancy->serial = ++serial_;
-    lease.tenancy->stream = identity_of(stream);
+    lease.use = std::make_shared<BufferUse>();
+    lease.use->serial = ++serial_;
+    lease.use->stream = identity_of(stream);
     for (const Spot& spot : spots) {
       lease.buffers.push_back(
           spot.block->view_for(stream.context())
@@ -172,7 +172,7 @@ class Pool {
         auto& earlier = lease.predecessors;
         if (holds(tenant) && (earlier.empty() || earlier.back() != tenant))
           earlier.push_back(tenant);
-        tenant = lease.tenancy;
+        tenant = lease.use;
       }
     }
     lease.counters =

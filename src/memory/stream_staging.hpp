@@ -23,7 +23,7 @@ struct StreamIdentity {
 };
 
 /// How far a stream-ordered transfer has come, for those that are to have its memory next.
-struct Tenancy {
+struct BufferUse {
   std::uint64_t serial = 0;
   StreamIdentity stream;
   std::atomic<bool> queued = false;   ///< All its work is in its stream.
@@ -38,8 +38,8 @@ struct StreamLease {
   std::vector<SlotView> buffers;
   /// Two zeroed counters, `counter_spacing` apart, that are this transfer's alone.
   SlotView counters;
-  std::shared_ptr<Tenancy> tenancy;
-  std::vector<std::shared_ptr<const Tenancy>> predecessors;
+  std::shared_ptr<BufferUse> use;
+  std::vector<std::shared_ptr<const BufferUse>> predecessors;
 };
 
 inline constexpr std::size_t counter_spacing = 64;

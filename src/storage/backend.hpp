@@ -54,11 +54,12 @@ inline Bounds pages_around(std::span<const Extent> extents) {
 struct Pattern {
   Direction direction = Direction::read;
   std::uint64_t bytes = 0;
-  std::uint64_t stretches = 0;  ///< Separate ranges, after joining those that touch.
+  std::uint64_t ranges = 0;  ///< Separate ranges, after joining those that touch.
   /// Ascending offsets, spread evenly over the bytes.
   std::span<const std::uint64_t> samples = {};
   bool to_device = false;  ///< Whether all its memory is device memory.
   bool in_stream = false;
+  bool may_cache = false;  ///< The setting `warm_cache`, as it was at submission.
 };
 
 inline constexpr std::size_t most_samples = 32;
@@ -194,7 +195,8 @@ class Backend {
   std::atomic<std::uint64_t> last_size_ = 0;
 };
 
-/// For `File::open`. The options name a route.
+/// For `File::open`. The options name a route. It makes no request: a backend that completes later
+/// has yet to be told to `open`.
 std::shared_ptr<Backend> open(const std::string& location, const OpenOptions& options);
 
 /// A path that a batch opens for itself.

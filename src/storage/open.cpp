@@ -19,9 +19,7 @@ std::shared_ptr<Backend> open(const std::string& location, const OpenOptions& op
     base::fail("cannot open '{}' atomically with mode '{}': use 'w', 'w+' or 'x'",
                remote::shown(location), to_string(mode));
   }
-  auto file = store_of(location).open(location, options);
-  if (file->traits().completes_later) await(std::bind_front(&Backend::open, file, Purpose()));
-  return file;
+  return store_of(location).open(location, options);
 }
 
 std::uint64_t look_up(Purpose::Need need, const std::string& url, const RemoteOptions& options) {

@@ -1,6 +1,6 @@
 // The planner and the grouped of streams do no I/O, so their plans are checked against a model.
 
-#include "engine/planner.hpp"
+#include "engine/plan/planner.hpp"
 
 #include <gtest/gtest.h>
 
@@ -9,7 +9,7 @@
 #include <map>
 #include <random>
 
-#include "engine/sort.hpp"
+#include "engine/request/sort.hpp"
 #include "engine/stream/task_groups.hpp"
 #include "memory/staging_pool.hpp"
 
@@ -54,7 +54,7 @@ class Coverage {
   }
 
  private:
-  struct Part {
+  struct RunExtents {
     std::uint32_t run;
     std::uint64_t offset;
     std::uint64_t size;
@@ -71,7 +71,7 @@ struct Placed {
 void place(const Runs& runs, const Task& task, std::uint64_t shift, std::uint64_t room,
            std::vector<Placed>& placed) {
   auto extent = task.extents.begin();
-  for (const Task::Part& part : task.parts) {
+  for (const Task::RunExtents& part : task.runs) {
     const std::uint64_t block = runs[part.run].choice.block;
     for (std::uint32_t i = 0; i < part.extents; ++i, ++extent) {
       storage::Extent moved = *extent;

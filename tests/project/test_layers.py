@@ -93,7 +93,11 @@ def test_files_in_subfolders_are_checked_as_part_of_their_layer():
 
 
 def test_formats_use_the_engine_and_storage_only_through_their_interfaces():
-    names = ("engine/file_access.hpp", "engine/arrays/strided_overlap.hpp", "storage/backend.hpp")
+    names = (
+        "engine/api/file_access.hpp",
+        "engine/arrays/strided_overlap.hpp",
+        "storage/backend.hpp",
+    )
     doors = {ROOT / "src" / name for name in names}
 
     def is_allowed(header):

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "engine/planner.hpp"
+#include "engine/plan/planner.hpp"
 #include "storage/local/policy.hpp"
 
 namespace headrace::storage::local {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "base/errands.hpp"
+#include "base/runners.hpp"
 #include "support/range_list.hpp"
 #include "support/testing.hpp"
 

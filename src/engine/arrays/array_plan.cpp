@@ -5,7 +5,7 @@
 
 #include "engine/arrays/array_checks.hpp"
 #include "engine/arrays/box_on_host.hpp"
-#include "engine/planner.hpp"
+#include "engine/plan/planner.hpp"
 
 namespace headrace::engine {
 namespace {

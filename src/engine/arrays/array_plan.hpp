@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/arrays/box_pattern.hpp"
-#include "engine/piece.hpp"
+#include "engine/request/piece.hpp"
 #include "headrace/placement.hpp"
 #include "storage/backend.hpp"
 

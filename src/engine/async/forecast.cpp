@@ -4,8 +4,8 @@
 #include <map>
 
 #include "base/failure.hpp"
-#include "engine/file_state.hpp"
-#include "engine/sort.hpp"
+#include "engine/api/file_state.hpp"
+#include "engine/request/sort.hpp"
 #include "storage/extras.hpp"
 
 namespace headrace::engine {

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "engine/planner.hpp"
-#include "engine/request.hpp"
+#include "engine/plan/planner.hpp"
+#include "engine/request/request.hpp"
 
 /// What a job tells its objects of its reads and writes, before it makes any. `files` has one
 /// backend, or null, for each target.

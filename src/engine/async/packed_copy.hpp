@@ -1,9 +1,9 @@
 #pragma once
 
 #include "cuda/lane.hpp"
-#include "engine/job.hpp"
+#include "engine/plan/slot_packer.hpp"
 #include "engine/stages/slot_copy.hpp"
-#include "engine/stages/slot_packer.hpp"
+#include "engine/transfer/job.hpp"
 
 namespace headrace::engine {
 

@@ -3,8 +3,8 @@
 #include <mutex>
 
 #include "base/fork.hpp"
-#include "engine/file_state.hpp"
-#include "engine/request.hpp"
+#include "engine/api/file_state.hpp"
+#include "engine/request/request.hpp"
 
 namespace headrace::engine {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/sort.hpp"
+#include "engine/request/sort.hpp"
 
 namespace headrace::engine {
 

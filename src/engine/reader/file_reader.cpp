@@ -7,8 +7,8 @@
 
 #include "base/failure.hpp"
 #include "base/wait.hpp"
-#include "engine/file_access.hpp"
-#include "engine/file_state.hpp"
+#include "engine/api/file_access.hpp"
+#include "engine/api/file_state.hpp"
 #include "engine/reader/range_cache.hpp"
 #include "engine/reader/scans.hpp"
 #include "headrace/copy.hpp"

@@ -96,10 +96,10 @@ std::string CufileCalls::action(const Call& call) const {
                       call.file_offset, call.file_offset + static_cast<off_t>(call.size));
 }
 
-void stage_through_cufile(const Job& job, const Task& task, Task::Part part,
+void stage_through_cufile(const Job& job, const Task& task, Task::RunExtents part,
                           std::span<const storage::Extent> extents, std::byte* slot,
                           base::RouteBytes& moved) {
-  Task in_slot = {.direction = task.direction, .way = Way::cufile, .parts = {part}};
+  Task in_slot = {.direction = task.direction, .way = Way::cufile, .runs = {part}};
   for (storage::Extent extent : extents) {
     extent.at += base::address_of(slot);
     in_slot.extents.push_back(extent);

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cuda/cufile.hpp"
-#include "engine/job.hpp"
+#include "engine/transfer/job.hpp"
 
 namespace headrace::engine {
 
@@ -50,7 +50,7 @@ class CufileCalls {
 };
 
 /// The file's side of one part of a staged task, as `Backend::submit` is for the other routes.
-void stage_through_cufile(const Job& job, const Task& task, Task::Part part,
+void stage_through_cufile(const Job& job, const Task& task, Task::RunExtents part,
                           std::span<const storage::Extent> extents, std::byte* slot,
                           base::RouteBytes& moved);
 

@@ -3,7 +3,7 @@
 #include <cstddef>
 
 #include "cuda/driver.hpp"
-#include "engine/planner.hpp"
+#include "engine/plan/planner.hpp"
 #include "headrace/context.hpp"
 #include "memory/staging_block.hpp"
 

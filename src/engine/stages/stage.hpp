@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/job.hpp"
+#include "engine/transfer/job.hpp"
 #include "memory/staging_block.hpp"
 
 namespace headrace::engine {

@@ -1,8 +1,8 @@
 #include "engine/stages/window.hpp"
 
-#include "base/errands.hpp"
 #include "base/fork.hpp"
 #include "base/logging.hpp"
+#include "base/runners.hpp"
 #include "headrace/error.hpp"
 
 namespace headrace::engine {

@@ -8,7 +8,7 @@
 #include "base/users.hpp"
 #include "cuda/driver.hpp"
 #include "cuda/pin.hpp"
-#include "engine/planner.hpp"
+#include "engine/plan/planner.hpp"
 #include "storage/extras.hpp"
 
 namespace headrace::engine {

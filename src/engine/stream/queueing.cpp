@@ -4,9 +4,9 @@
 
 #include "base/failure.hpp"
 #include "cuda/lane.hpp"
-#include "engine/opening.hpp"
 #include "engine/stream/stream_driver.hpp"
-#include "engine/transfer.hpp"
+#include "engine/transfer/opening.hpp"
+#include "engine/transfer/transfer.hpp"
 #include "engine/workers/parallel_loop.hpp"
 #include "engine/workers/worker_driver.hpp"
 
@@ -99,7 +99,7 @@ void queue_job(std::unique_ptr<Job> job, const Stream& stream, const cuda::Gate&
     job->leave_cufile_to_reaper();
     gate.hold_back(stream);
     if (!job->tasks().empty()) {
-      const char* const obstacle = job->obstacle_to_stream(job->tasks());
+      const char* const obstacle = obstacle_to_stream(*job, job->tasks());
       const auto make = [&](StreamStages stages) {
         return std::make_shared<StreamDriver>(std::move(job), std::move(stages), bytes_done);
       };
@@ -142,7 +142,7 @@ void queue_tasks(const std::shared_ptr<TakenTasks>& taken, Context context) {
     const cuda::Current current(context);
     const Stream own = Stream::create(context);
     cuda::Gate(cuda::after_lanes(job.contexts()), {}).hold_back(own);
-    if (job.obstacle_to_stream(taken->tasks) == nullptr) {
+    if (obstacle_to_stream(job, taken->tasks) == nullptr) {
       driver = driver_for(job, taken->tasks, own, make);
     }
     if (driver) return driver->start(own);

@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "cuda/gate.hpp"
-#include "engine/job.hpp"
 #include "engine/stream/taken_tasks.hpp"
+#include "engine/transfer/job.hpp"
 
 /// Putting work into a stream, once every earlier transfer in its way is in one. What cannot be
 /// queued ahead of time is moved before these return.

@@ -18,7 +18,7 @@ std::atomic_ref<std::uint32_t> counter(const memory::StreamLease& lease, std::si
   return std::atomic_ref(*reinterpret_cast<std::uint32_t*>(lease.counters.host + at));
 }
 
-bool has_ended(const std::shared_ptr<const memory::Tenancy>& tenancy) { return tenancy->ended; }
+bool has_ended(const std::shared_ptr<const memory::BufferUse>& use) { return use->ended; }
 
 }  // namespace
 
@@ -70,7 +70,7 @@ void StreamDriver::start(const Stream& stream) {
     cuda::driver().StreamSynchronize(stream.handle());
     stream_gone_ = true;
   }
-  all_.lease.tenancy->queued = true;
+  all_.lease.use->queued = true;
   if (Position* const position = outcome_->position()) position->note_in_stream();
   std::unique_lock lock(mutex_);
   submitting_ = false;
@@ -160,7 +160,7 @@ bool StreamDriver::step(std::uint32_t reached) {
 
 bool StreamDriver::open(std::uint32_t reached) {
   if (reached == 0) return false;
-  all_.lease.tenancy->arrived = true;
+  all_.lease.use->arrived = true;
   if (!std::ranges::all_of(all_.lease.predecessors, has_ended)) return false;
   // One that has failed touches no file.
   const Position* const position = outcome_->position();

@@ -2,8 +2,8 @@
 
 #include "base/failure.hpp"
 #include "cuda/cufile.hpp"
-#include "engine/outcome.hpp"
 #include "engine/stream/stream_call.hpp"
+#include "engine/transfer/outcome.hpp"
 #include "engine/workers/watcher.hpp"
 #include "headrace/interrupt.hpp"
 

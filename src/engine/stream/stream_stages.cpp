@@ -1,5 +1,8 @@
 #include "engine/stream/stream_stages.hpp"
 
+#include <algorithm>
+#include <set>
+
 #include "cuda/scatter.hpp"
 
 namespace headrace::engine {
@@ -49,6 +52,35 @@ std::optional<std::size_t> StreamStages::predecessor(std::size_t index) const {
   const std::size_t first_staged = stages.size() - staged.groups.size();
   if (index < first_staged + lease.buffers.size()) return {};
   return index - lease.buffers.size();
+}
+
+const char* obstacle_to_stream(const Job& job, std::span<const Task> tasks) {
+  // A stream takes the tasks of one kind together.
+  const auto jumps = [](const Task& last, const Task& task) {
+    return task.chained && task.direction == Direction::write &&
+           (task.place != last.place || task.way != last.way);
+  };
+  if (std::ranges::adjacent_find(tasks, jumps) != tasks.end()) {
+    return "a mounted bucket takes its pieces only in order";
+  }
+  // Only plain copies reach into another context than their stream's.
+  const auto is_out_of_reach = [](const Task& task) {
+    return task.place > 1 && (task.way != Way::staged || !task.boxes.empty());
+  };
+  if (std::ranges::any_of(tasks, is_out_of_reach)) return "its route serves one GPU to a stream";
+  std::set<std::uint32_t> written;
+  for (const Run& run : job.runs()) {
+    if (!run.patterns.empty() && run.choice.route == Route::cufile) {
+      return "cuFile cannot fill staging memory from within a stream";
+    }
+    if (!run.choice.completes_later) continue;
+    if (!job.file_of(run).traits().serves_ranges) return "the server ignores ranges";
+    // A stream serves one place after the other, and the parts in between would pile up.
+    if (run.direction == Direction::write && !written.insert(run.target).second) {
+      return "an object is written from several kinds of memory, or partly through a transform";
+    }
+  }
+  return nullptr;
 }
 
 std::optional<StreamStages> stages_for_stream(const Job& job, std::span<const Task> tasks,

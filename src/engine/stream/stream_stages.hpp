@@ -21,6 +21,9 @@ struct StreamStages {
   std::optional<std::size_t> predecessor(std::size_t index) const;
 };
 
+/// Why these of a job's tasks cannot be served in a stream of its first context; null if they can.
+const char* obstacle_to_stream(const Job& job, std::span<const Task> tasks);
+
 /// Gives nothing if the tasks cannot be queued ahead of time. Otherwise later transfers may already
 /// depend on the lease, and there is no way back. The tasks must outlive the result.
 std::optional<StreamStages> stages_for_stream(const Job& job, std::span<const Task> tasks,

@@ -2,9 +2,9 @@
 
 #include "base/failure.hpp"
 #include "cuda/context_state.hpp"
-#include "engine/admission.hpp"
 #include "engine/stream/queueing.hpp"
-#include "engine/transfer.hpp"
+#include "engine/transfer/admission.hpp"
+#include "engine/transfer/transfer.hpp"
 #include "engine/workers/workers.hpp"
 #include "headrace/interrupt.hpp"
 

@@ -4,8 +4,8 @@
 
 #include <memory>
 
-#include "engine/outcome.hpp"
-#include "engine/request.hpp"
+#include "engine/request/request.hpp"
+#include "engine/transfer/outcome.hpp"
 #include "headrace/after.hpp"
 
 namespace headrace::engine {

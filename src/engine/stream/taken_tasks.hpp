@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "engine/job.hpp"
+#include "engine/transfer/job.hpp"
 #include "engine/workers/task_permits.hpp"
 
 namespace headrace::engine {

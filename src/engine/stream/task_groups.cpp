@@ -23,7 +23,7 @@ std::optional<std::uint64_t> seamless_position(const TaskGroup& group, const Tas
   if (end != group.whole.filled || end < task.segments.front().at) return {};
   // Its own file's alignment carries over from the task before; another file's would not.
   const std::uint64_t at = end - task.segments.front().at;
-  return task.parts.size() == 1 || at % slot_alignment == 0 ? std::optional(at) : std::nullopt;
+  return task.runs.size() == 1 || at % slot_alignment == 0 ? std::optional(at) : std::nullopt;
 }
 
 void append(TaskGroup& group, const Task& task, std::uint32_t at, bool seamless) {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/planner.hpp"
+#include "engine/plan/planner.hpp"
 
 namespace headrace::engine {
 

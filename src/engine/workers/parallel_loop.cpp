@@ -1,6 +1,7 @@
 #include "engine/workers/parallel_loop.hpp"
 
 #include <algorithm>
+#include <future>
 
 namespace headrace::engine {
 
@@ -50,6 +51,35 @@ bool ParallelLoop::visit(const Turn* turn) noexcept {
   if (stopping()) finished += count_ - std::min(count_, next_.exchange(count_));
   if (finished != 0 && unfinished_.fetch_sub(finished) == finished) then_();
   return next_ < count_;
+}
+
+void for_each_in_parallel(std::size_t count, const Resources& resources,
+                          const std::function<void(std::size_t)>& body) {
+  // Waking a worker takes about as long as this many calls.
+  constexpr std::size_t least_share = 8;
+  const std::size_t threads =
+      std::min<std::size_t>({count / least_share, resources.cores, resources.widest()});
+  if (threads < 2) {
+    for (std::size_t number = 0; number < count; ++number) body(number);
+    return;
+  }
+  std::mutex mutex;
+  std::exception_ptr failure;
+  const auto guarded = [&](std::size_t number) {
+    try {
+      body(number);
+    } catch (...) {
+      const std::lock_guard lock(mutex);
+      if (!failure) failure = std::current_exception();
+    }
+  };
+  const auto ended = std::make_shared<std::promise<void>>();
+  const auto loop = ParallelLoop::of(count, nullptr, guarded, [ended] { ended->set_value(); });
+  Workers::instance().post(loop, static_cast<unsigned>(threads) - 1, /*brief=*/true,
+                           resources.pool_size());
+  loop->run_here();
+  ended->get_future().wait();
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace headrace::engine

@@ -5,7 +5,8 @@
 #include <memory>
 #include <optional>
 
-#include "engine/outcome.hpp"
+#include "engine/plan/tuning.hpp"
+#include "engine/transfer/outcome.hpp"
 #include "engine/workers/workers.hpp"
 
 namespace headrace::engine {
@@ -61,5 +62,10 @@ class ParallelLoop final : public Work {
   std::atomic<std::size_t> next_ = 0;
   std::atomic<std::size_t> unfinished_;
 };
+
+/// Calls `body` for each number, on this thread and on workers if the numbers are many. Each call
+/// takes a few system calls. Waits only for calls that have begun, and throws the first failure.
+void for_each_in_parallel(std::size_t count, const Resources& resources,
+                          const std::function<void(std::size_t)>& body);
 
 }  // namespace headrace::engine

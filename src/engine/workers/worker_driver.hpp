@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "engine/job.hpp"
+#include "engine/transfer/job.hpp"
 #include "engine/workers/parallel_loop.hpp"
 #include "engine/workers/task_permits.hpp"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/failure.hpp"
-#include "engine/file_access.hpp"
+#include "engine/api/file_access.hpp"
 #include "formats/arrow/flat_table.hpp"
 #include "formats/arrow/relocation.hpp"
 #include "formats/impostors.hpp"

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "base/failure.hpp"
-#include "engine/file_access.hpp"
+#include "engine/api/file_access.hpp"
 #include "formats/arrow/image.hpp"
 #include "formats/arrow/import.hpp"
 #include "formats/arrow/relocation.hpp"

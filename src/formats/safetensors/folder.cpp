@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "engine/file_access.hpp"
+#include "engine/api/file_access.hpp"
 #include "formats/safetensors/json.hpp"
 
 namespace headrace::safetensors {

@@ -5,16 +5,12 @@
 #include <algorithm>
 
 #include "base/failure.hpp"
-#include "base/machine.hpp"
-#include "base/wait.hpp"
-#include "engine/file_access.hpp"
+#include "engine/api/file_access.hpp"
 
 namespace headrace::tensors {
 namespace {
 
 using Files = std::vector<std::optional<StoredFile>>;
-
-constexpr std::size_t most_openers = 32;
 
 bool is_path(const FileRequest& request) {
   return request.location.file() == nullptr && request.location.is_local();
@@ -63,47 +59,27 @@ std::optional<StoredFile> find_file(const FileRequest& request, bool keep_open) 
   }
 }
 
-/// Opening a URL is a round trip. The threads share this, so that an interrupted caller can leave.
-struct Openings {
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::vector<FileRequest> requests;
-  Files files;
-  std::size_t started = 0;
-  std::size_t ended = 0;
-  std::exception_ptr error;
-
-  void work() {
-    std::unique_lock lock(mutex);
-    while (!error && started < requests.size()) {
-      const std::size_t i = started++;
-      lock.unlock();
-      std::exception_ptr failure;
-      try {
-        if (is_unopened_url(requests[i])) files[i] = find_file(requests[i], /*keep_open=*/true);
-      } catch (...) {
-        failure = std::current_exception();
-      }
-      lock.lock();
-      if (!error) error = failure;
-      ++ended;
-    }
-    changed.notify_all();
+/// Has a place for every request, and fills those of the URLs.
+Files open_urls(const std::vector<FileRequest>& requests) {
+  std::vector<Location> urls;
+  std::vector<bool> optional;
+  for (const FileRequest& request : requests) {
+    if (!is_unopened_url(request)) continue;
+    urls.push_back(request.location);
+    optional.push_back(request.may_be_missing);
   }
-};
-
-Files open_urls(const std::vector<FileRequest>& requests, std::size_t urls) {
-  const auto shared = std::make_shared<Openings>();
-  shared->requests = requests;
-  shared->files.resize(requests.size());
-  for (std::size_t i = 0; i < std::min(urls, most_openers); ++i) {
-    base::start_thread("hr-open", [shared] { shared->work(); });
+  const auto opened =
+      engine::open_together(urls, [optional](std::size_t index, const IoError& error) {
+        return optional[index] && may_be_missing(error);
+      });
+  Files files(requests.size());
+  auto next = opened.begin();
+  for (std::size_t i = 0; i < requests.size(); ++i) {
+    if (!is_unopened_url(requests[i])) continue;
+    if (const std::optional<File>& file = *next++)
+      files[i] = {requests[i].location.name(), *file, file->stamp()};
   }
-  std::unique_lock lock(shared->mutex);
-  base::wait(shared->changed, lock,
-             [&] { return shared->error || shared->ended == requests.size(); });
-  if (shared->error) std::rethrow_exception(shared->error);
-  return std::move(shared->files);
+  return files;
 }
 
 }  // namespace
@@ -129,15 +105,13 @@ bool may_be_missing(const IoError& error) {
 }
 
 Files open_files(const std::vector<FileRequest>& requests) {
-  const auto urls = static_cast<std::size_t>(std::ranges::count_if(requests, is_unopened_url));
   const auto paths = static_cast<std::size_t>(std::ranges::count_if(requests, is_path));
   const auto share = std::make_shared<const DescriptorShare>(paths);
-  const bool side_by_side = urls > 1;
-  Files files = side_by_side ? open_urls(requests, urls) : Files(requests.size());
+  Files files = open_urls(requests);
 
   for (std::size_t i = 0; i < requests.size(); ++i) {
     std::optional<StoredFile>& stored = files[i];
-    if (!side_by_side || !is_unopened_url(requests[i])) {
+    if (!is_unopened_url(requests[i])) {
       stored = find_file(requests[i], !is_path(requests[i]) || share->files() == paths);
     }
     if (stored) stored->share = share;

@@ -10,10 +10,10 @@
 #include <thread>
 
 #include "base/descriptor.hpp"
-#include "base/errands.hpp"
 #include "base/failure.hpp"
 #include "base/fork.hpp"
 #include "base/machine.hpp"
+#include "base/runners.hpp"
 
 namespace headrace::memory {
 namespace {

@@ -74,39 +74,39 @@ class HubFile final : public remote::Checkable {
     Access access;
   };
 
-  void run(const Errand& errand) {
+  void run(const Errand& call) {
     std::unique_lock lock(state_->mutex);
     const Access access = state_->access;
     lock.unlock();
-    access.object ? attempt(errand, access) : renew(errand, nullptr);
+    access.object ? attempt(call, access) : renew(call, nullptr);
   }
 
-  void renew(const Errand& errand, const Links::Answer& refused) {
-    const auto then = [self = shared_as<HubFile>(), errand](const Links::Answer& link,
-                                                            const std::exception_ptr& failure) {
-      if (failure) return errand.done(failure);
-      start_or_fail([&] { self->attempt(errand, self->adopt(link)); }, errand.done);
+  void renew(const Errand& call, const Links::Answer& refused) {
+    const auto then = [self = shared_as<HubFile>(), call](const Links::Answer& link,
+                                                          const std::exception_ptr& failure) {
+      if (failure) return call.done(failure);
+      start_or_fail([&] { self->attempt(call, self->adopt(link)); }, call.done);
     };
-    find_link(hub_, refused, errand.stop, then);
+    find_link(hub_, refused, call.stop, then);
   }
 
-  void attempt(const Errand& errand, const Access& access) {
-    errand.begin(access.object,
-                 [self = shared_as<HubFile>(), errand, access](const std::exception_ptr& failure) {
-                   self->serves_ranges_ = access.object->serves_ranges();
-                   if (!failure || !access.link || base::errno_of(failure) != LinkSite::refused) {
-                     return errand.done(failure);
-                   }
-                   start_or_fail([&] { self->try_again(errand, access); }, errand.done);
-                 });
+  void attempt(const Errand& call, const Access& access) {
+    call.begin(access.object,
+               [self = shared_as<HubFile>(), call, access](const std::exception_ptr& failure) {
+                 self->serves_ranges_ = access.object->serves_ranges();
+                 if (!failure || !access.link || base::errno_of(failure) != LinkSite::refused) {
+                   return call.done(failure);
+                 }
+                 start_or_fail([&] { self->try_again(call, access); }, call.done);
+               });
   }
 
-  void try_again(Errand errand, const Access& refused) {
+  void try_again(Errand call, const Access& refused) {
     // If even a new link serves nothing, links are good only for the range that they were asked
     // for.
-    const bool is_useless = errand.renewals > 0 && refused.site->served == 0;
-    if (is_useless || ++errand.renewals > most_renewals) return attempt(errand, adopt(nullptr));
-    renew(errand, refused.link);
+    const bool is_useless = call.renewals > 0 && refused.site->served == 0;
+    if (is_useless || ++call.renewals > most_renewals) return attempt(call, adopt(nullptr));
+    renew(call, refused.link);
   }
 
   Access adopt(const Links::Answer& link) {

@@ -29,7 +29,9 @@ class Supposed final : public Facts {
     return uncached_ ? Cached::none : file_.cached(pattern);
   }
   CacheFacts cache_facts(const Pattern& pattern) override {
-    CacheFacts facts = file_.cache_facts(pattern);
+    Pattern as_set = pattern;
+    as_set.may_cache = base::setting(base::Key::warm_cache) != 0;
+    CacheFacts facts = file_.cache_facts(as_set);
     if (uncached_) {
       facts.file_size = 0;
       facts.is_atomic = facts.was_read = false;

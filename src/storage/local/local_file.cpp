@@ -116,7 +116,7 @@ Choice LocalFile::choose(const Pattern& pattern) {
   if (choice.caching == Caching::never) return choice;
   if (pattern.direction == Direction::write) expect_dirty(pattern.bytes);
   // cuFile's reads never come to `submit`, and a pattern tells where it lies only if it has no gap.
-  if (choice.route == Route::cufile && pattern.stretches == 1) {
+  if (choice.route == Route::cufile && pattern.ranges == 1) {
     const std::uint64_t start =
         pattern.samples.front() - sample_position(0, pattern.samples.size(), pattern.bytes);
     warm_later(file_, {start, start + pattern.bytes});
@@ -177,7 +177,7 @@ Cached LocalFile::cached(const Pattern& pattern) {
 }
 
 CacheFacts LocalFile::cache_facts(const Pattern& pattern) {
-  if (base::setting(base::Key::warm_cache) == 0) return {};
+  if (!pattern.may_cache) return {};
   const bool reads = pattern.direction == Direction::read;
   return {.allowed = true,
           .memory = recent_memory(),

@@ -9,9 +9,9 @@ namespace {
 // Below these, a direct request's round trip to the device outweighs the copy that it saves, and
 // the pages around it, which the cache would keep, are likely to be wanted too.
 constexpr std::uint64_t least_direct_bytes = MiB;
-constexpr std::uint64_t least_direct_stretch = 256 * KiB;
+constexpr std::uint64_t least_direct_range = 256 * KiB;
 // With fewer ranges than this, a small transfer is over before more threads could help.
-constexpr std::uint64_t many_stretches = 16;
+constexpr std::uint64_t many_ranges = 16;
 
 Choice buffered(const Pattern& pattern, Cached cached, std::string_view why) {
   Bottleneck bottleneck = cached == Cached::all ? Bottleneck::cores : Bottleneck::latency;
@@ -48,7 +48,7 @@ Choice as_requested(Route requested, const Pattern& pattern, Facts& facts) {
 }
 
 bool is_trifling(const Pattern& pattern) {
-  return pattern.bytes < least_direct_bytes && pattern.stretches < many_stretches;
+  return pattern.bytes < least_direct_bytes && pattern.ranges < many_ranges;
 }
 
 bool needs_order(const Pattern& pattern, Facts& facts) {
@@ -103,7 +103,7 @@ Choice choose_route(Route requested, const Pattern& pattern, Facts& facts) {
   if (requested == Route::buffered) return through_cache("as requested");
   if (small) return through_cache("the transfer is small");
   if (cached == Cached::all) return through_cache("the range is in the page cache");
-  if (pattern.bytes / pattern.stretches < least_direct_stretch) {
+  if (pattern.bytes / pattern.ranges < least_direct_range) {
     return through_cache("the ranges are small");
   }
   if (cached == Cached::unknown) return through_cache("the kernel does not say what is cached");

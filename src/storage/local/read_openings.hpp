@@ -10,8 +10,8 @@
 
 namespace headrace::storage::local {
 
-/// Reads a file on a mounted bucket, each ascending stretch through an opening of its own.
-/// Stretches that shared one would make the mount drop its request and start another at every turn.
+/// Reads a file on a mounted bucket, each ascending range through an opening of its own.
+/// Ranges that shared one would make the mount drop its request and start another at every turn.
 class ReadOpenings {
  public:
   explicit ReadOpenings(const Handle& file) : file_(file) {}

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/errands.hpp"
 #include "base/failure.hpp"
 #include "base/machine.hpp"
+#include "base/runners.hpp"
 #include "storage/remote/message.hpp"
 
 namespace headrace {

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "headrace/error.hpp"
+#include "headrace/location.hpp"
+#include "storage/backend.hpp"
+
+// What a format needs of a File beyond its public interface.
+namespace headrace::engine {
+
+/// Opens URLs for reading, side by side. `is_absent` says which failures only leave a file out; it
+/// may be called after an interruption has ended the call.
+std::vector<std::optional<File>> open_together(
+    std::span<const Location> urls, std::function<bool(std::size_t, const IoError&)> is_absent);
+
+/// Throws what a read would if the file is closed, or its mode forbids reading.
+void require_readable(const File& file);
+
+storage::Identity identity_of(const File& file);
+
+/// Whether it was opened with the option `verify`, which takes a read of every byte.
+bool is_to_be_verified(const File& file);
+
+/// Ends a load: checks what was read of an object against the store's checksum, for which it may
+/// fetch more. Without `verify` it does so only if nearly all was read, or `all_is_wanted`.
+void finish_check(const File& file, bool all_is_wanted = false);
+
+/// While the result lives, the kernel fetches only what reads of this file ask for. It otherwise
+/// takes neighbouring reads for a scan, and fetches up to the disk's `read_ahead_kb` beyond them.
+[[nodiscard]] std::shared_ptr<const void> without_read_ahead(const File& file);
+
+}  // namespace headrace::engine
