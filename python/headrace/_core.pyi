@@ -642,7 +642,7 @@ class File:
 
     @property
     def size(self) -> int:
-        """The size in bytes."""
+        """The size in bytes, counting the writes that have been submitted."""
 
     @property
     def serves_ranges(self) -> bool:

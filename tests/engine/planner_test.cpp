@@ -54,7 +54,7 @@ class Coverage {
   }
 
  private:
-  struct RunExtents {
+  struct Part {
     std::uint32_t run;
     std::uint64_t offset;
     std::uint64_t size;
