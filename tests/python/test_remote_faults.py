@@ -232,7 +232,8 @@ def test_retries_back_off_and_end(server):
 
 def test_being_crowded_out_by_other_ranges_uses_up_no_attempt(server):
     url = server.put("large", LARGE)
-    server.fault("status", status=503, retry_after=1, offset=0, times=2)
+    # The last range, so that the others are sent before the transfer is told to wait.
+    server.fault("status", status=503, retry_after=1, offset=len(LARGE) - 1, times=2)
     assert same(read_all(url, size=len(LARGE), attempts=2), LARGE)
     server.fault("status", status=503, offset=0, times=None)
     with pytest.raises(OSError, match="503"):
