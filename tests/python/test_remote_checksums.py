@@ -1,6 +1,7 @@
 """A whole object is checked against its store's checksum, in whatever order its ranges arrive."""
 
 import base64
+import contextlib
 import errno
 import functools
 import gzip
@@ -193,6 +194,30 @@ def test_a_hash_holds_back_what_is_far_ahead_or_else_takes_another_pass(server):
         server.fault("flip_bit", at=len(data) - 1, times=None)
         with pytest.raises(OSError, match="damaged"):
             file.close()
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_what_was_read_whole_and_too_far_out_of_order_is_checked_by_close(server, damaged):
+    data = LARGE * 5
+    out = memoryview(bytearray(len(data)))
+    file = hr.open(put(server, data, KINDS["sha-256"](data)))
+    if damaged:
+        server.fault("flip_bit", at=len(data) - 1, offset=len(data) - 1)
+    file.read(out[-2 * MiB :], len(data) - 2 * MiB)
+    file.read(out[: -2 * MiB])
+    file.read(bytearray(8), MiB)  # This begins another pass, which must not hide the first.
+    assert same(out.obj, data) != damaged
+    with pytest.raises(OSError, match="damaged") if damaged else contextlib.nullcontext():
+        file.close()
+
+
+def test_a_read_that_overtakes_its_neighbour_needs_no_second_pass(server):
+    out = memoryview(bytearray(len(LARGE)))
+    with hr.open(put(server, LARGE, KINDS["sha-256"](LARGE))) as file:
+        server.fault("flip_bit", at=len(LARGE) - 1, times=None)
+        file.read(out[4 * MiB :], 4 * MiB)
+        with pytest.raises(OSError, match="do not match"):
+            file.read(out[: 4 * MiB])
 
 
 WRONG = "0" * 32

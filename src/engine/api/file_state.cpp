@@ -38,7 +38,8 @@ FileState::FileState(const std::string& name, const OpenOptions& how)
 FileState::~FileState() {
   auto* const object = backend_ ? backend_->as<storage::Verifiable>() : nullptr;
   if (object != nullptr && object->owes_check()) {
-    base::log(LogLevel::error, "'{}' is not verified: it was read in part, and never closed",
+    base::log(LogLevel::error,
+              "'{}' is not verified: it was read in part or far out of order, and never closed",
               location);
   }
   local_.destroy();

@@ -81,11 +81,10 @@ class Checkable::Checked final : public Remote {
     void end(std::exception_ptr failure) const {
       start_or_fail([&] { from->add_receipt(*this); },
                     [&](auto lost) { failure = std::move(lost); });
-      from->tally_->release(claim,
-                            [self = from, failure, then = done](const std::exception_ptr& verdict) {
-                              self->heed(verdict);
-                              then(failure ? failure : verdict);
-                            });
+      from->tally_->release(claim, [self = from, failure, then = done](std::exception_ptr verdict) {
+        start_or_fail([&] { self->heed(verdict); }, [&](auto lost) { verdict = std::move(lost); });
+        then(failure ? failure : verdict);
+      });
     }
   };
 
@@ -109,6 +108,10 @@ class Checkable::Checked final : public Remote {
   }
 
   void heed(const std::exception_ptr& verdict) const {
+    if (const auto crc = tally_->take_unproven_crc(); crc && !site_->options.verify) {
+      receipts().add({.range = {0, object_->size()}, .crc = crc, .is_whole = true},
+                     /*strict=*/false);
+    }
     if (pass_ == 0) return;
     if (tally_->is_proven()) receipts().settle_pass(pass_);
     // It has been reported, and the next pass may well be sound.
@@ -197,13 +200,17 @@ std::shared_ptr<Backend> Checkable::checked(bool whole, bool stays_open) {
   return std::make_shared<Checked>(self, open.tally, open.pass);
 }
 
-bool Checkable::owes_check() { return site_->options.verify && !open_tally_->receipts.empty(); }
+bool Checkable::owes_check() {
+  const Receipts& receipts = open_tally_->receipts;
+  return site_->options.verify ? !receipts.empty() : receipts.has_whole();
+}
 
 void Checkable::finish_check(bool all_is_wanted) {
   if (!checks_) return;
   OpenTally& open = *open_tally_;
   const std::vector<Receipts::Receipt> owed = open.receipts.all();
   if (owed.empty()) return;
+  if (std::ranges::any_of(owed, &Receipts::Receipt::is_whole)) return check_by_new_pass(owed);
   std::unique_lock lock(open.mutex);
   const std::shared_ptr<Tally> tally = open.tally;
   const std::uint64_t pass = open.pass;

@@ -13,7 +13,9 @@ constexpr std::size_t most_casual_receipts = 1 << 16;
 void Receipts::add(Receipt receipt, bool strict) {
   const std::lock_guard lock(mutex_);
   if (start_is_proven_ && receipt.range.end <= agreed_end_) return;
-  if (!strict && receipts_.size() == most_casual_receipts) receipts_.clear();
+  if (!strict && receipts_.size() >= most_casual_receipts) {
+    std::erase_if(receipts_, [](const Receipt& each) { return !each.is_whole; });
+  }
   receipt.serial = ++serials_;
   receipts_.push_back(receipt);
 }
@@ -21,6 +23,11 @@ void Receipts::add(Receipt receipt, bool strict) {
 bool Receipts::empty() const {
   const std::lock_guard lock(mutex_);
   return receipts_.empty();
+}
+
+bool Receipts::has_whole() const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(receipts_, &Receipt::is_whole);
 }
 
 std::vector<Receipts::Receipt> Receipts::all() const {

@@ -18,6 +18,8 @@ class Receipts {
     std::optional<std::uint64_t> crc;
     /// The number of the pass whose sum has all of these very bytes, or 0.
     std::uint64_t pass = 0;
+    /// Whether it is for a pass over all of the object, whose hash could not be computed.
+    bool is_whole = false;
     std::uint64_t serial = 0;
   };
 
@@ -25,9 +27,10 @@ class Receipts {
   /// object is therefore kept as it first came.
   static constexpr std::uint64_t longest_start = std::uint64_t{128} * 1024;
 
-  /// Without `strict`, very many receipts are forgotten.
+  /// Without `strict`, very many receipts for parts are forgotten.
   void add(Receipt receipt, bool strict);
   bool empty() const;
+  bool has_whole() const;
   std::vector<Receipt> all() const;
   /// That pass has matched the checksum.
   void settle_pass(std::uint64_t pass);

@@ -13,6 +13,8 @@ namespace {
 // Several of the largest requests, which is more than one thread can hash as it arrives.
 constexpr std::uint64_t furthest_ahead_of_hash = 64 * MiB;
 constexpr std::uint64_t most_unhashed_in_process = 256 * MiB;
+// What may wait for reads of open files that have yet to begin, and perhaps never will.
+constexpr std::uint64_t most_unhashed_while_idle = 64 * MiB;
 // What may wait for the hash in any case. An object of this size is hashed as its reads end.
 constexpr std::uint64_t always_unhashed = MiB;
 // How long a read is held back for a range that nobody has asked for yet.
@@ -32,6 +34,11 @@ Tally::~Tally() { unhashed_in_process -= waiting_bytes_; }
 bool Tally::can_finish() {
   const std::lock_guard lock(mutex_);
   return !over_ && !given_up_;
+}
+
+std::optional<std::uint64_t> Tally::take_unproven_crc() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(unproven_crc_, std::nullopt);
 }
 
 std::vector<Bounds> Tally::gaps() {
@@ -66,8 +73,8 @@ Tally::Claim Tally::claim(Bounds range) {
 
 void Tally::expect(const Checksum& checksum) {
   // Loading a library keeps forks out, which must not happen under the lock.
-  const Crc* const crc = checksum.crc != nullptr ? &checksum.crc() : nullptr;
-  auto hash = crc == nullptr ? Hash::start(checksum.hash) : nullptr;
+  const Crc* const crc = checksum.crc != nullptr ? &checksum.crc() : &crc32c();
+  auto hash = checksum.crc == nullptr ? Hash::start(checksum.hash) : nullptr;
   if (hash && checksum.is_of_git_blob) {
     const std::string start = base::format("blob {}{}", size_, '\0');
     hash->add(std::as_bytes(std::span(start)));
@@ -80,7 +87,7 @@ void Tally::expect(const Checksum& checksum) {
 }
 
 bool Tally::admits(const Claim& claim, std::uint64_t offset) {
-  if (crc_ != nullptr || claim.shares.empty()) return true;
+  if (!hash_ || claim.shares.empty()) return true;
   const std::lock_guard lock(mutex_);
   const std::uint64_t ahead = offset - std::min(offset, hashed_);
   if (given_up_ || ahead < always_unhashed) return true;
@@ -109,10 +116,8 @@ void Tally::add(Claim& claim, std::uint64_t offset, Bytes bytes) {
     if (share.reached < offset || share.reached >= end) continue;
     const std::uint64_t start = std::exchange(share.reached, end);
     const Bytes own = bytes.subspan(start - offset, end - start);
-    if (crc_ != nullptr) {
-      share.crc = crc_->extended(share.crc, own);
-      continue;
-    }
+    share.crc = crc_->extended(share.crc, own);
+    if (!hash_) continue;
     std::vector<std::byte> copy(own.begin(), own.end());
     const std::lock_guard lock(mutex_);
     if (given_up_) continue;
@@ -140,9 +145,9 @@ void Tally::release(const Claim& claim, const Done& done) noexcept {
   const auto first = parts_.find(0);
   const bool complete =
       first != parts_.end() && first->second.finished && first->second.end == size_;
-  // An open file may never be read any further.
   const std::uint64_t reachable = first != parts_.end() ? first->second.end - hashed_ : 0;
-  if (--claims_ == 0 && !promised_ && waiting_bytes_ > reachable + always_unhashed) {
+  if (--claims_ == 0 && !promised_ && waiting_bytes_ > reachable + always_unhashed &&
+      unhashed_in_process > most_unhashed_while_idle) {
     give_up_hashing();
   }
   const bool is_last = complete && !over_.exchange(true);
@@ -195,8 +200,9 @@ void Tally::give_up_hashing() {
 std::exception_ptr Tally::verdict() noexcept {
   try {
     if (given_up_ || !expected_) {
+      if (expected_) unproven_crc_ = parts_.begin()->second.crc;
       // For an open file, the receipts call for another pass.
-      if (promised_ || !site_->options.verify) {
+      if (promised_) {
         note_unchecked(*site_, "its checksum is a hash, and it was read too far out of order");
       }
       return nullptr;

@@ -17,7 +17,8 @@ namespace headrace::storage::remote {
 /// that brings the last missing byte learns whether the sum is the store's.
 ///
 /// Each read computes the CRC of its own bytes. A hash needs them in order, so they wait here for
-/// a thread of the hashers, and a read that is too far ahead is held back.
+/// a thread of the hashers, and a read that is too far ahead is held back. If hashing has to be
+/// given up, the CRC-32C of the pass remains, for which another pass can vouch.
 class Tally : public std::enable_shared_from_this<Tally> {
  public:
   /// The bytes that one read is the first to bring.
@@ -43,6 +44,8 @@ class Tally : public std::enable_shared_from_this<Tally> {
   bool is_proven() const noexcept { return proven_; }
   /// Whether reading the gaps in order would bring a verdict.
   bool can_finish();
+  /// The CRC-32C of a whole pass that could not be hashed. Only one call gets it.
+  std::optional<std::uint64_t> take_unproven_crc();
   /// What no read has claimed, in order.
   std::vector<Bounds> gaps();
 
@@ -89,6 +92,7 @@ class Tally : public std::enable_shared_from_this<Tally> {
   base::Clock::time_point last_hashed_ = base::Clock::time_point::min();
   bool hashing_ = false;
   bool given_up_ = false;
+  std::optional<std::uint64_t> unproven_crc_;
   Done last_read_;  // Waits for the hash.
 };
 
