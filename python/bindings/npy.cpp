@@ -93,12 +93,10 @@ class StoredArray {
 
     const Framework maker(framework, device);
     const After given = maker.after(after);
-    blocking([&] {
-      for (const Event& event : given.events()) event.synchronize();
-      for (const Stream& stream : given.streams()) stream.synchronize();
-    });
     const Framework::Arrays arrays = maker.allocate({&blank, 1});
     options.after = arrays.after;
+    for (const Event& event : given.events()) options.after.add(event);
+    for (const Stream& stream : given.streams()) options.after.add(stream);
     fill({arrays.spans.front(), shape, type, transposed}, std::move(options), progress);
     return arrays.objects.front();
   }

@@ -15,8 +15,11 @@ std::string dtype_text(nb::handle object) {
 void unpack_pairs(Layout& layout) {
   if (layout.shape.empty()) layout.shape = {1};
   if (layout.shape.back() == 1 && !layout.strides.empty()) layout.strides.back() = 1;
-  for (std::int64_t& stride : layout.strides) stride *= 2;
-  if (!layout.strides.empty() && layout.strides.back() == 2) layout.strides.back() = 1;
+  layout.strides_in_bytes = !layout.strides.empty() && layout.strides.back() != 1;
+  if (!layout.strides_in_bytes && !layout.strides.empty()) {
+    for (std::int64_t& stride : layout.strides) stride *= 2;
+    layout.strides.back() = 1;
+  }
   layout.shape.back() *= 2;
   layout.dtype = DType::parse("float4_e2m1fn");
 }

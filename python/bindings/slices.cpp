@@ -5,9 +5,20 @@
 namespace headrace::python {
 namespace {
 
+/// These convert to integers, but their own libraries take them for masks.
+void refuse_boolean_mask(nb::handle item) {
+  const nb::object dtype = find_attribute(item, "dtype");
+  if (!dtype.is_valid()) return;
+  const std::string name = to_text(dtype);
+  if (name != "bool" && name != "torch.bool" && name != "torch.uint8") return;
+  throw nb::type_error(
+      ("slices takes an integer or an array of integers, not a mask of " + name).c_str());
+}
+
 std::int64_t to_position(nb::handle item, std::string_view expected) {
   // To NumPy a bool is a mask.
   if (PyBool_Check(item.ptr()) || PyIndex_Check(item.ptr()) == 0) wrong_type(expected, item);
+  if (!PyLong_Check(item.ptr())) refuse_boolean_mask(item);
   const Py_ssize_t index = PyNumber_AsSsize_t(item.ptr(), nullptr);
   if (index == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
   return index;
@@ -31,6 +42,7 @@ Slice to_slice(nb::handle item) {
   // Before `__index__` is asked, which a torch tensor of one element has whatever its shape.
   if (const nb::object shape = find_attribute(item, "shape");
       shape.is_valid() && nb::len(shape) != 0) {
+    refuse_boolean_mask(item);
     const Integers rows(item, "an array in slices", /*any_sign=*/true);
     return Slice::gather({rows.values().begin(), rows.values().end()});
   }

@@ -26,6 +26,17 @@ def require_plain(array: Any, subject: str) -> None:
                 require_plain(item, "an item")
 
 
+def resolved(array: Any, after: object) -> Any:
+    """The array, or a copy if it is one that torch has yet to conjugate or negate.
+
+    The copy is made on torch's current stream. A call with `after` would not wait for that, so it
+    gets the view, which it refuses.
+    """
+    if after is None and is_a(array, "torch", "Tensor") and (array.is_conj() or array.is_neg()):
+        return array.detach().resolve_conj().resolve_neg()
+    return array
+
+
 def _torch_problem(tensor: Any) -> str | None:
     torch = sys.modules["torch"]
     if torch.nn.parameter.is_lazy(tensor):

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype
 
-from headrace import _core, _plain_arrays, _progress
+from headrace import _core, _plain_arrays, _progress, _structures
 from headrace._types import Path
 
 __all__ = ["Info", "fromfile", "info", "load", "save", "tofile"]
@@ -88,7 +88,7 @@ def save(
     The name appears, complete and synced, or stays as it was. An open File is written from its
     start, cut to that size and left open.
     """
-    array = _as_array(array)
+    array = _as_array(array, after)
     with _progress.reporting(progress, "Saving") as report:
         _core.npy_save(location, array, _descr_of(array), options, after, report)
 
@@ -129,7 +129,7 @@ def tofile(
     **options: Any,
 ) -> None:
     """Write the elements in C order with no header, as atomically as `save`."""
-    array = _as_array(array)
+    array = _as_array(array, after)
     with _progress.reporting(progress, "Saving") as report:
         _core.npy_tofile(location, array, options, after, report)
 
@@ -172,7 +172,8 @@ def _load(
     with _progress.reporting(progress, "Loading") as report:
         if out is not None:
             _plain_arrays.require_plain(out, "out")
-            stored.load_into(out, _descr_of(out), slices, dtype, after, report)
+            with _structures.sparing_gaps(out) as filled:
+                stored.load_into(filled, _descr_of(out), slices, dtype, after, report)
             return out
         dtype = _own_dtype(stored, framework) if dtype is None else _core.dtype_name(dtype)
         transposed = stored.fortran_order and framework not in (None, "jax")
@@ -218,11 +219,11 @@ def _type_text(dtype: Any) -> str:
     return _descr(dtype) or dtype.name
 
 
-def _as_array(array: Any) -> Any:
+def _as_array(array: Any, after: object = None) -> Any:
     """The array itself, unless it is some other value, or one that torch has yet to compute."""
     _plain_arrays.require_plain(array, "the array")
     if _plain_arrays.is_a(array, "torch", "Tensor"):
-        return array.detach().resolve_conj().resolve_neg()
+        return _plain_arrays.resolved(array, after)
     if type(array) is bytes:
         return array
     if not any(hasattr(array, protocol) for protocol in _PROTOCOLS):

@@ -174,7 +174,7 @@ def save(
         _plain_arrays.require_plain(tensor, f"tensor {name!r}")
         # NumPy's scalars do not all tell their type, as its arrays do.
         scalar = _plain_arrays.is_a(tensor, "numpy", "generic")
-        rows.append((name, tensor.__array__() if scalar else tensor))
+        rows.append((name, tensor.__array__() if scalar else _plain_arrays.resolved(tensor, after)))
     notes = _items(metadata, "metadata")
     with _progress.reporting(progress, "Saving") as report:
         _core.safetensors_save(rows, location, options, notes, shard_bytes, after, report)

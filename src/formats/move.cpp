@@ -36,6 +36,22 @@ std::int64_t take_run(Placement& placement) {
   return run;
 }
 
+/// Takes each pair of 4-bit elements along the last axis for one byte.
+Move plan_move_of_pairs(Entry entry, Part part, tensors::View view) {
+  constexpr std::uint64_t bits = 4;
+  if (part.strides.back() != 1 || (part.shape.size() == 1 && !part.rows.empty())) {
+    base::fail("the part splits a byte of {}-bit elements", bits);
+  }
+  part.first = to_bytes(part.first, bits);
+  part.shape.back() = to_bytes(part.shape.back(), bits);
+  for (std::size_t axis = 0; axis + 1 < part.shape.size(); ++axis) {
+    const bool is_used = part.shape[axis] != 1 || (axis == 0 && !part.rows.empty());
+    part.strides[axis] = is_used ? to_bytes(part.strides[axis], bits) : 0;
+  }
+  entry.dtype = view.dtype = DType::parse("uint8");
+  return plan_move(entry, part, view);
+}
+
 }  // namespace
 
 Part Entry::part(const Slices& slices) const {
@@ -91,6 +107,8 @@ Move plan_move(const Entry& entry, const Part& part, const tensors::View& view) 
     return {{{0}, entry.offset, {1}, 0, {1}}};
   // Gathered rows and broadcast sources can outgrow what holds them.
   to_bytes(std::accumulate(part.shape.begin(), part.shape.end(), std::int64_t{1}, product), bits);
+  const bool in_bytes = view.strides_in_bytes && !view.strides.empty();
+  if (bits == 4 && in_bytes) return plan_move_of_pairs(entry, part, view);
 
   Move move = {{.span_offset = view.offset, .rows = part.rows}, {bits / 8, entry.swaps}};
   if (view.dtype != entry.dtype) move.transform.cast = {entry.dtype, view.dtype};
@@ -105,7 +123,6 @@ Move plan_move(const Entry& entry, const Part& part, const tensors::View& view) 
   }
 
   const bool packed = bits % 8 != 0;
-  const bool in_bytes = view.strides_in_bytes && !view.strides.empty();
   if (packed && in_bytes) base::fail("the strides of {}-bit elements cannot be bytes", bits);
   const std::int64_t run = packed ? take_run(placement) : 1;
   for (std::int64_t& stride : placement.file_strides) stride = to_bytes(stride, bits);

@@ -39,6 +39,7 @@ struct Move {
 };
 
 /// `view` has the part's shape, and a type that the entry's can be cast to. Its span is not used.
+/// If 4-bit elements have strides in bytes, the last one leads from a pair of them to the next.
 /// Throws InvalidArgument if its strides are impossible, or if either side would split a byte.
 Move plan_move(const Entry& entry, const Part& part, const tensors::View& view);
 

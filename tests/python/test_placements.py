@@ -188,6 +188,60 @@ def test_rows_may_come_from_torch_on_any_device(placed, tmp_path):
     assert hr.npy.load(path, device, "torch", index[0]).tolist() == MATRIX[4].tolist()
 
 
+def test_the_masks_of_torch_are_not_taken_for_rows(cpu_torch, tmp_path):
+    np.save(path := tmp_path / "array.npy", MATRIX)
+    mask = cpu_torch.tensor([True, False, True, False, False])
+    for each in (mask, mask.byte()):
+        for slices in (each, list(each), each[0], (0, each[0])):
+            with pytest.raises(TypeError, match="not a mask"):
+                hr.npy.load(path, slices=slices)
+    assert hr.npy.load(path, "cpu", "numpy", np.uint8([2, 0])).tolist() == MATRIX[[2, 0]].tolist()
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_view_of_some_fields_keeps_the_others(tmp_path, nested):
+    # The gap that "b" leaves looks just like the padding that aligns "c".
+    whole = np.full((3, 2), 7, np.dtype([("a", "u1"), ("b", "u1"), ("c", "i4")], align=True))
+    out = whole[["a", "c"]]
+    if nested:
+        out = out.view([("pair", out.dtype, (2,))])
+    np.save(path := tmp_path / "array.npy", np.ones(out.shape, out.dtype))
+    assert hr.npy.load(path, out=out) is out
+    assert whole.ravel().tolist() == [(1, 7, 1)] * 6
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda x: x.T, lambda x: x[:, ::2], lambda x: x[:, 1], lambda x: x[::2, 1:3]],
+    ids=["transposed", "every other", "column", "box"],
+)
+def test_pairs_of_4_bit_floats_may_have_any_strides(cpu_torch, tmp_path, view):
+    if not hasattr(cpu_torch, "float4_e2m1fn_x2"):
+        pytest.skip("this torch has no 4-bit floats")
+    pairs, path = cpu_torch.float4_e2m1fn_x2, tmp_path / "packed.safetensors"
+    values = cpu_torch.arange(1, 25, dtype=cpu_torch.uint8).reshape(4, 6)
+    hr.safetensors.save({"t": view(values.view(pairs))}, path)
+    assert hr.safetensors.load(path)["t"].to_bytes() == view(values).numpy().tobytes()
+
+    out, expected = cpu_torch.zeros_like(values), cpu_torch.zeros_like(values)
+    view(expected).copy_(view(values))
+    hr.safetensors.load_into(path, {"t": view(out.view(pairs))})
+    assert out.tolist() == expected.tolist()
+
+
+def test_both_formats_save_the_values_of_lazy_views(cpu_torch, tmp_path):
+    conjugate = cpu_torch.tensor([1 + 2j, 3 - 4j]).conj()
+    for view, values in ((conjugate, [1 - 2j, 3 + 4j]), (conjugate.imag, [-2, 4])):
+        hr.npy.save(tmp_path / "a.npy", view)
+        hr.safetensors.save({"t": view}, tmp_path / "a")
+        assert np.load(tmp_path / "a.npy").tolist() == values
+        assert hr.safetensors.load(tmp_path / "a", framework="numpy")["t"].tolist() == values
+        with pytest.raises(ValueError, match="resolve_"):
+            hr.npy.save(tmp_path / "a.npy", view, after=hr.READY)
+        with pytest.raises(ValueError, match="resolve_"):
+            hr.safetensors.save({"t": view}, tmp_path / "a", after=hr.READY)
+
+
 def test_rows_of_packed_elements_are_gathered(tmp_path):
     path = write(
         tmp_path / "packed", {"t": ("F4", (3, 4), b"abcdef"), "odd": ("F4", (2, 3), b"ghi")}

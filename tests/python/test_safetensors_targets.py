@@ -79,7 +79,7 @@ def test_a_name_that_is_a_file_stays_one(anywhere, name):
     assert anywhere.load("a") == version(2)
 
 
-@pytest.mark.parametrize("stem", [UNET, ADAPTER, "consolidated"])
+@pytest.mark.parametrize("stem", [UNET, "consolidated"])
 def test_a_folder_keeps_the_stem_of_its_checkpoint(folder, stem):
     folder.save(0, f"{stem}.safetensors")
     for number, shard_bytes in enumerate([None, 8, None], 1):
@@ -129,10 +129,41 @@ def test_a_base_model_does_not_replace_its_adapter(folder):
     assert folder.load(f"{ADAPTER}.safetensors") == version(1, ["lora"])
 
 
-def test_a_folder_of_two_libraries_is_refused(folder):
-    folder.save(1, f"{UNET}.safetensors")
+PAIRS = [("model", ADAPTER), ("model", UNET), (UNET, ADAPTER)]
+
+
+@pytest.mark.parametrize("stems", PAIRS, ids=str)
+def test_of_two_libraries_the_one_that_shares_names_is_replaced(folder, stems):
+    for stem in stems:
+        folder.save(1, f"{stem}.safetensors", names=[stem])
+    folder.refuses(f"both '{stems[0]}.*'{stems[1]}.*neither")
+    folder.refuses(f"both '{stems[0]}.*'{stems[1]}.*each", names=stems)
+    folder.save(2, names=[stems[1]])
+    assert folder.load(f"{stems[0]}.safetensors") == version(1, [stems[0]])
+    folder.save(3, names=[stems[0]])
+    for stem, number in zip(stems, (3, 2), strict=True):
+        name = min(name for name in folder.contents() if name.startswith(f"{stem}."))
+        assert folder.load(name) == version(number, [stem])
+
+
+@pytest.mark.parametrize("sign", ["adapter_config.json", f"{ADAPTER}.bin"])
+def test_a_first_adapter_does_not_replace_its_base_model(folder, sign):
+    folder.save(1, MODEL)
+    folder.put(sign, b"{}")
+    folder.refuses(f"share no name.*'{MODEL}'.*{ADAPTER}", names=["lora"])
+
+
+def test_an_adapter_is_not_replaced_by_an_index(folder):
     folder.save(1, f"{ADAPTER}.safetensors")
-    folder.refuses(f"both '{UNET}.*'{ADAPTER}")
+    folder.refuses("PEFT reads only", shard_bytes=1 << 30)
+    folder.refuses("PEFT reads only", f"{ADAPTER}.safetensors.index.json")
+
+
+def test_consolidated_stays_beside_another_checkpoint(folder):
+    folder.save(1, "consolidated.safetensors")
+    folder.save(1, "optimizer.safetensors", names=["moment"])
+    folder.save(2)
+    assert (folder.load(), folder.load("consolidated.safetensors")) == (version(2), version(1))
 
 
 @pytest.mark.parametrize("stem", [UNET, f"{UNET}.fp16", "any"])

@@ -12,10 +12,6 @@
 namespace headrace::safetensors {
 namespace {
 
-std::string last_part(const Location& location) {
-  return std::filesystem::path(location.name()).filename();
-}
-
 std::string without_suffix(const std::string& name, std::string_view suffix) {
   return name.substr(0, name.size() - suffix.size());
 }
@@ -79,7 +75,7 @@ void refuse_object_in_the_way(const Location& folder) {
 
 void refuse_rival_index(const SaveTarget& target) {
   for (const std::string& name : index_names(CheckpointName::parse(target.stem))) {
-    if (name == last_part(target.index) || !is_stored(target.index.sibling(name))) continue;
+    if (name == remote::last_name(target.index) || !is_stored(target.index.sibling(name))) continue;
     base::fail(
         "cannot save '{}': loads would go on taking '{}', another spelling of that name; rename it "
         "to the new one first",
@@ -87,9 +83,22 @@ void refuse_rival_index(const SaveTarget& target) {
   }
 }
 
+/// A save that leaves an index removes the single file.
+[[noreturn]] void refuse_indexed_adapter(const Location& saved) {
+  base::fail(
+      "cannot save '{}' with an index, as PEFT reads only '{}{}'; save to that name, without "
+      "shard_bytes",
+      saved.name(), peft_stem, file_suffix);
+}
+
+bool has_single_adapter(const Location& index) {
+  return is_stored(index.sibling(std::string(peft_stem).append(file_suffix)));
+}
+
 SaveTarget index_target(const Location& index) {
-  const std::string name = last_part(index);
+  const std::string name = remote::last_name(index);
   SaveTarget target = {index, without_suffix(name, index_suffix)};
+  if (target.stem == peft_stem && has_single_adapter(index)) refuse_indexed_adapter(index);
   const std::optional<std::string> named = configured_for(index, index.sibling(config_file));
   if (!named || *named == name) return target;
   // An index of another stem is another checkpoint, unless its save removes the configured file.
@@ -104,11 +113,11 @@ SaveTarget index_target(const Location& index) {
 SaveTarget configured_target(const Location& folder, const std::string& named, bool may_be_single) {
   if (named.ends_with(index_suffix)) {
     const Location index = folder.child(named);
-    return {index, without_suffix(last_part(index), index_suffix)};
+    return {index, without_suffix(remote::last_name(index), index_suffix)};
   }
   const Location index = folder.child(without_suffix(named, file_suffix).append(index_suffix));
   if (!may_be_single || is_stored(index)) refuse_configured(folder, named);
-  return {index, without_suffix(last_part(index), index_suffix), /*may_be_single=*/true,
+  return {index, without_suffix(remote::last_name(index), index_suffix), /*may_be_single=*/true,
           /*prefers_single=*/true};
 }
 
@@ -120,25 +129,33 @@ class StemFinder {
       : folder_(folder), checkpoint_(checkpoint) {}
 
   std::string find() {
-    if (!plain_files(transformers_stem).empty()) return std::string(transformers_stem);
-    std::vector<std::string> files = plain_files(diffusers_stem);
-    if (std::vector<std::string> adapter = plain_files(peft_stem); !adapter.empty()) {
-      if (!files.empty()) refuse_both(files.front(), adapter.front());
-      files = std::move(adapter);
+    std::vector<Files> found;
+    for (const std::string_view stem : {transformers_stem, diffusers_stem, peft_stem}) {
+      if (Files files = plain_files(stem); !files.empty()) found.push_back(std::move(files));
     }
     const std::set<std::string_view> stems = all_stems();
-    // Mistral's file is the folder's checkpoint only if it is alone.
-    if (files.empty() && stems.size() == 1) files = plain_files(mistral_stem);
-    if (files.empty()) {
+    if (found.empty() && stems.size() == 1 && !has_unknown_checkpoint()) {
+      // Mistral's file is the folder's checkpoint only if it is alone.
+      if (Files files = plain_files(mistral_stem); !files.empty())
+        found.push_back(std::move(files));
+    }
+    if (found.empty()) {
       // Variants and other formats stay, but show which library reads the folder.
       const bool is_told = stems.size() == 1 && !stems.contains(mistral_stem);
       return std::string(is_told ? *stems.begin() : transformers_stem);
     }
-    refuse_other_model(files);
-    return std::string(conventional_stem(files.front()));
+    if (found.size() > 1) return std::string(conventional_stem(choose_by_names(found).front()));
+    const std::string_view stem = conventional_stem(found.front().front());
+    // Any model may replace another, unless the folder serves a second library.
+    if (stem != transformers_stem || stems.size() > 1 || folder_.has("adapter_config.json")) {
+      refuse_other_model(found.front());
+    }
+    return std::string(stem);
   }
 
  private:
+  using Files = std::vector<std::string>;
+
   /// The index, the single file or the numbered shards of a stem with no variant.
   std::vector<std::string> plain_files(std::string_view stem) {
     const CheckpointName name = {std::string(stem)};
@@ -163,28 +180,51 @@ class StemFinder {
     return stems;
   }
 
-  [[noreturn]] void refuse_both(const std::string& first, const std::string& second) const {
-    base::fail("cannot save '{}': it holds both {} and {}; save to the name of the one to replace",
-               folder_.location().name(), quote(first), quote(second));
+  bool has_unknown_checkpoint() const {
+    return std::ranges::any_of(folder_.names(), [](const std::string& file) {
+      return (file.ends_with(file_suffix) || parse_index_name(file)) &&
+             conventional_stem(file).empty();
+    });
   }
 
-  /// A base model that is saved beside its adapter must not cost the adapter.
-  void refuse_other_model(const std::vector<std::string>& files) {
-    std::set<std::string> old;
+  /// Empty if it is broken, or just being replaced.
+  std::set<std::string> tensors_of(const Files& files) {
     try {
-      old = folder_.tensors_of(files);
+      return folder_.tensors_of(files);
     } catch (const Error& error) {
-      base::log(LogLevel::debug, "{}", error.what());  // Broken, or just being replaced.
+      base::log(LogLevel::debug, "{}", error.what());
+      return {};
     }
-    const auto is_replaced = [&](const std::string& tensor) {
+  }
+
+  bool replaces_any(const std::set<std::string>& old) const {
+    return std::ranges::any_of(old, [&](const std::string& tensor) {
       return checkpoint_.shard_of_tensor.contains(tensor);
-    };
-    if (old.empty() || std::ranges::any_of(old, is_replaced)) return;
+    });
+  }
+
+  Files choose_by_names(const std::vector<Files>& found) {
+    std::vector<Files> sharing = found;
+    std::erase_if(sharing, [&](const Files& files) { return !replaces_any(tensors_of(files)); });
+    if (sharing.size() == 1) return sharing.front();
+    const std::vector<Files>& named = sharing.empty() ? found : sharing;
+    base::fail(
+        "cannot save '{}': it holds both {} and {}, and the tensors share names with {}; save to "
+        "the name of the one to replace",
+        folder_.location().name(), quote(named[0].front()), quote(named[1].front()),
+        sharing.empty() ? "neither" : "each");
+  }
+
+  /// Neither a base model nor its adapter must cost the other.
+  void refuse_other_model(const Files& files) {
+    const std::set<std::string> old = tensors_of(files);
+    if (old.empty() || replaces_any(old)) return;
+    const bool is_base = conventional_stem(files.front()) == transformers_stem;
     base::fail(
         "cannot save '{}': the tensors share no name with its checkpoint {}; save to that name to "
-        "replace it, or to '{}{}' to keep it",
-        folder_.location().name(), quote(files.front()), transformers_stem,
-        checkpoint_.may_be_single ? file_suffix : index_suffix);
+        "replace it, or to another, such as '{}{}', to keep it",
+        folder_.location().name(), quote(files.front()), is_base ? peft_stem : transformers_stem,
+        checkpoint_.may_be_single || is_base ? file_suffix : index_suffix);
   }
 
   ModelFolder folder_;
@@ -203,8 +243,10 @@ SaveTarget folder_target(const Location& folder, const NewCheckpoint& checkpoint
     stem = StemFinder(folder, checkpoint).find();
   }
   const Location index = folder.child(stem + std::string(index_suffix));
-  // PEFT reads no index.
-  return {index, stem, may_be_single, may_be_single && stem == peft_stem && !is_stored(index)};
+  if (stem != peft_stem) return {index, stem, may_be_single};
+  const bool has_index = is_stored(index);
+  if (has_index ? has_single_adapter(index) : !may_be_single) refuse_indexed_adapter(folder);
+  return {index, stem, may_be_single, /*prefers_single=*/!has_index};
 }
 
 }  // namespace
@@ -224,7 +266,7 @@ SaveTarget choose_target(const Location& location, const NewCheckpoint& checkpoi
 }
 
 void refuse_hidden_file(const Location& file) {
-  const std::string name = last_part(file);
+  const std::string name = remote::last_name(file);
   if (file.file() != nullptr || !name.ends_with(file_suffix) || parse_shard_name(name) ||
       !remote::abilities(file).writes) {
     return;
