@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdlib>
 #include <deque>
+#include <utility>
 
 #include "base/failure.hpp"
 #include "base/fork.hpp"
@@ -47,26 +48,34 @@ class Queue {
   void flush(bool then_stop) {
     std::unique_lock lock(mutex_);
     stopped_ = stopped_ || then_stop;
-    if (!started_ || serving == this) return;
+    if (serving == this) return;
+    // For want of a thread, so that nothing is lost at exit.
+    while (!started_ && taken_ < posted_) run_next(lock);
     wait(changed_, lock, [this, goal = posted_] { return finished_ >= goal; });
   }
 
  private:
   [[noreturn]] void serve() {
-    serving = this;
     std::unique_lock lock(mutex_);
     for (;;) {
-      changed_.wait(lock, [this] { return finished_ < posted_; });
-      std::function<void()> call;
-      call.swap(calls_.front());
-      calls_.pop_front();
-      lock.unlock();
-      run(call);
-      call = nullptr;
-      lock.lock();
-      ++finished_;
-      changed_.notify_all();
+      changed_.wait(lock, [this] { return taken_ < posted_; });
+      run_next(lock);
     }
+  }
+
+  void run_next(std::unique_lock<std::mutex>& lock) {
+    std::function<void()> call;
+    call.swap(calls_.front());
+    calls_.pop_front();
+    ++taken_;
+    const Queue* const outer = std::exchange(serving, this);
+    lock.unlock();
+    run(call);
+    call = nullptr;
+    lock.lock();
+    serving = outer;
+    ++finished_;
+    changed_.notify_all();
   }
 
   static void run(const std::function<void()>& call) {
@@ -85,6 +94,7 @@ class Queue {
   std::condition_variable changed_;
   std::deque<std::function<void()>> calls_;
   std::uint64_t posted_ = 0;
+  std::uint64_t taken_ = 0;
   std::uint64_t finished_ = 0;
   bool started_ = false;
   bool stopped_ = false;

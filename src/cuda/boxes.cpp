@@ -19,7 +19,7 @@ unsigned count_tiles(const Box& box) {
 
 }  // namespace
 
-std::size_t write_box_table(std::span<const Box> boxes, std::byte* table) {
+void write_box_table(std::span<const Box> boxes, std::byte* table) {
   std::size_t blocks = boxes.size();
   for (Box box : boxes) {
     box.first_block = static_cast<U32>(blocks);
@@ -27,7 +27,6 @@ std::size_t write_box_table(std::span<const Box> boxes, std::byte* table) {
     std::memcpy(table, &box, sizeof box);
     table += sizeof box;
   }
-  return blocks;
 }
 
 std::size_t count_blocks(std::span<const Box> boxes) {

@@ -9,11 +9,10 @@
 
 namespace headrace::cuda {
 
-/// Copies the boxes to `table`, which has `sizeof(Box)` bytes for each, and returns the number of
-/// blocks to launch. Never calls CUDA.
-std::size_t write_box_table(std::span<const Box> boxes, std::byte* table);
+/// Copies the boxes to `table`, which has `sizeof(Box)` bytes for each. Never calls CUDA.
+void write_box_table(std::span<const Box> boxes, std::byte* table);
 
-/// What `write_box_table` will return, for a launch that is queued before its table is written.
+/// The blocks to launch. The table need not have been written yet.
 std::size_t count_blocks(std::span<const Box> boxes);
 
 /// Queues the kernel over `count` boxes, from the slot to the device or, with `gather`, back.

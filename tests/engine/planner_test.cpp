@@ -9,6 +9,7 @@
 #include <map>
 #include <random>
 
+#include "engine/arrays/array_plan.hpp"
 #include "engine/request/sort.hpp"
 #include "engine/stream/task_groups.hpp"
 #include "memory/staging_pool.hpp"
@@ -222,6 +223,28 @@ TEST(TaskGroups, CopiesALongPieceOnceForEachBuffer) {
   const TaskGroups grouped = group_tasks(tasks, 256 * MiB);
   EXPECT_EQ(grouped.groups.size(), GiB / memory::stream_block_bytes);
   for (const TaskGroup& group : grouped.groups) EXPECT_EQ(group.whole.segments.size(), 1U);
+}
+
+TEST(TaskGroups, JoinNoTasksBetweenWhichOneIsMissing) {
+  auto tasks = plan(run_of({{0, 64 * MiB, kMemory, 0}}));
+  tasks.erase(tasks.begin() + 1);
+  const TaskGroups grouped = group_tasks(tasks, 256 * MiB);
+  const auto& segments = grouped.groups.front().whole.segments;
+  ASSERT_EQ(segments.size(), 2U);
+  EXPECT_EQ(segments[0].size, 2 * MiB);
+  EXPECT_EQ(segments[1].address, kMemory + (4 * MiB));
+}
+
+TEST(TaskGroups, OfACastAreFewEvenIfBlocksAreAsLargeAsTasks) {
+  const DType from = DType::parse("float32");
+  const Transform cast = {.element_size = 4, .cast = {{from, DType::parse("float16")}}};
+  const PieceGrid grid =
+      plan_array({{MiB}, 128, {4}, 0, {2}}, cast, Direction::read, kMemory).front();
+  const std::array patterns = {grid.pattern.get()};
+  engine::Run run = run_of({grid.first}, Route::direct);
+  run.choice.block = 64 * KiB;
+  run.patterns = patterns;
+  EXPECT_LE(plan_tasks(Runs{run}, {.bytes = 64 * KiB}).size(), 64U);
 }
 
 TEST(SortBy, AgreesWithTheStandardSort) {

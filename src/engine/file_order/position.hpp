@@ -38,7 +38,7 @@ class Position : public std::enable_shared_from_this<Position> {
   bool call_when_due(std::function<void()> wake);
   /// For a transfer that is cancelled.
   void stop_waiting() noexcept;
-  /// Once the transfer has ended.
+  /// Once the transfer has done with its local files. A second call does nothing.
   void leave() noexcept;
 
   /// The furthest end of the earlier writes in the way of what it reads from a target, or 0.

@@ -231,7 +231,7 @@ class Packers {
   Packers(const TaskLimits& limits, bool keep_order, std::vector<Task>& finished)
       : keep_order_(keep_order),
         staged_(Way::staged, for_workers(limits), finished),
-        boxed_(Way::staged, for_workers(limits), finished),
+        boxed_(Way::staged, for_boxes(limits), finished),
         in_place_(Way::in_place, for_workers(limits), finished),
         mapped_(Way::mapped, for_windows(limits), finished),
         cufile_(Way::cufile, for_windows(limits), finished) {}
@@ -264,6 +264,10 @@ class Packers {
  private:
   static TaskLimits for_workers(const TaskLimits& limits) {
     return {align_down(limits.bytes, cut_unit), limits.extent_cost};
+  }
+  // Beside its steps, such a task needs room for a block on either side, and for its table.
+  static TaskLimits for_boxes(const TaskLimits& limits) {
+    return {std::max(for_workers(limits).bytes, 4 * cut_unit), limits.extent_cost};
   }
   // The extents of such a task are queued together, and so share one round trip.
   static TaskLimits for_windows(const TaskLimits& limits) {

@@ -47,7 +47,7 @@ struct Task {
   Direction direction = Direction::read;
   std::uint32_t place = 0;
   Way way = Way::in_place;
-  bool continues = false;  ///< It begins with the rest of the piece with which the last task ended.
+  bool continues = false;  ///< It begins with the rest of a piece that an earlier task has begun.
   bool chained = false;    ///< It must not reach its file before the last task has finished.
   std::vector<RunExtents> runs = {};
   std::vector<storage::Extent> extents = {};

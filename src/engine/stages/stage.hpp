@@ -24,7 +24,7 @@ struct TaskInSlot {
 /// A stage only says what happens. One of two drivers decides when and on which thread:
 /// `move_tasks` for the workers, and `StreamDriver` in a stream. There, the GPU's part is queued
 /// before any step runs, and the steps of one phase run side by side. So nothing but `queue` may
-/// call CUDA, and that includes the destructor.
+/// call CUDA, and that includes the destructor. Tasks that would are an `obstacle_to_stream`.
 class Stage {
  public:
   Stage(const Stage&) = delete;

@@ -92,10 +92,8 @@ void queue_job(std::unique_ptr<Job> job, const Stream& stream, const cuda::Gate&
   std::shared_ptr<StreamDriver> driver;
   try {
     if (const auto failure = outcome->failure()) std::rethrow_exception(failure);
-    if (!job->planned()) {
-      open_and_wait(*job);
-      job->plan();
-    }
+    open_and_wait(*job);
+    job->plan();
     job->leave_cufile_to_reaper();
     gate.hold_back(stream);
     if (!job->tasks().empty()) {

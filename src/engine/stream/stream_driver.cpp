@@ -216,15 +216,13 @@ bool StreamDriver::close() {
   if (next_to_finish_ != count_ || loops_running_ != 0) return false;
   state_ = own_job_ && job_.needs_finishing() ? State::closing : State::closed;
   if (state_ == State::closed) return true;
-  const Then finish = [self = shared_from_this(),
-                       loop = ParallelLoop::of(
-                           1, outcome_, [this](std::size_t) { job_.finish(); },
-                           ending([this] { state_ = State::closed; }))] { self->post(loop, 1); };
-  if (job_.names_urls() && job_.request().writes()) {
-    post(ParallelLoop::only([this, finish] { commit_urls(job_, finish); }), 1);
-  } else {
-    finish();
-  }
+  const Then closed = ending([this] { state_ = State::closed; });
+  const Then commit = [this, self = shared_from_this(), closed] {
+    if (!job_.names_urls() || !job_.request().writes()) return closed();
+    // By way of a worker, as the transfer may complete at once.
+    commit_urls(job_, [self, closed] { self->post(ParallelLoop::only(closed), 1); });
+  };
+  post(ParallelLoop::of(1, outcome_, [this](std::size_t) { job_.finish(); }, commit), 1);
   return true;
 }
 

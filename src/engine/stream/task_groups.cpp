@@ -19,6 +19,8 @@ constexpr std::uint64_t slot_alignment = 64 * KiB;  // Suits any block size.
 std::optional<std::uint64_t> seamless_position(const TaskGroup& group, const Task& task) {
   if (!task.continues || group.whole.segments.empty()) return {};
   const Segment& last = group.whole.segments.back();
+  // The task with the start of the piece may have been done by the workers.
+  if (last.address + last.size != task.segments.front().address) return {};
   const std::uint64_t end = last.at + last.size;
   if (end != group.whole.filled || end < task.segments.front().at) return {};
   // Its own file's alignment carries over from the task before; another file's would not.

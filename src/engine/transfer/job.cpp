@@ -208,9 +208,7 @@ std::span<const Run> Job::set_async_runs_apart() {
   return std::span(runs_).first(inlines);
 }
 
-void Job::leave_stream() {
-  if (in_stream_) make_tasks(/*with_async=*/false);
-}
+void Job::leave_stream() { make_tasks(/*with_async=*/false); }
 
 bool Job::completes_later(const Task& task) const {
   return !std::ranges::all_of(

@@ -38,8 +38,8 @@ class Job {
   void clamp();
   /// Chooses routes and makes the tasks, once every target is open.
   void plan();
-  /// For a job that began on the workers, and is going into a stream before it has moved a byte.
-  void enter_stream() noexcept { in_stream_ = !planned_; }
+  /// For a job that began on the workers, and is going into a stream before it is planned.
+  void enter_stream() noexcept { in_stream_ = true; }
   /// Plans again, for a job in a stream that is going to run on the workers after all.
   void leave_stream();
   /// Sees to it that destroying the job never calls cuFile.

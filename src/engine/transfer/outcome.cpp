@@ -215,7 +215,7 @@ void Outcome::publish() {
   done_.store(true, std::memory_order_release);
   finished_.notify_all();
   lock.unlock();
-  // Last, so that whoever sees a later transfer done finds this one done too.
+  // Last, so that a later transfer is not done first, unless the position was left early.
   if (position_) position_->leave();
 }
 

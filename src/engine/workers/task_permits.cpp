@@ -43,7 +43,7 @@ std::vector<Task> TaskPermits::withdraw() {
   for (std::size_t index = 0; index < tasks_.size(); ++index) {
     if (done_[index]) continue;
     Task& task = left.emplace_back(tasks_[index]);
-    if (index != 0 && done_[index - 1]) task.continues = task.chained = false;
+    if (index != 0 && done_[index - 1]) task.chained = false;
   }
   return left;
 }

@@ -29,7 +29,8 @@ class TaskPermits {
   void track(std::span<const Task> tasks);
 
   [[nodiscard]] Permit to_call_cuda();
-  /// Nothing under such a permit may call CUDA, or wait for a thread that does.
+  /// A stream may come to wait for these, so nothing under one may call CUDA, or wait for a thread
+  /// that does, unless the task is an `obstacle_to_stream`.
   [[nodiscard]] Permit to_access_file();
   /// The same for the last step of a task, which from now on counts as done.
   [[nodiscard]] Permit to_finish(const Task& task);

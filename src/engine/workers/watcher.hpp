@@ -7,7 +7,7 @@ namespace headrace::engine {
 
 enum class Poll : std::uint8_t { idle, progress, done };
 
-/// It must not block or throw.
+/// It must not throw, or wait for another thread.
 using Look = std::function<Poll()>;
 
 /// Has one thread call `look` again and again until it is done: the longer nothing happens,
