@@ -112,7 +112,8 @@ struct View {
   Shape shape;
   DType dtype;
   Shape strides;  ///< In elements. Empty if it is row-major with no gaps.
-  /// For strides that are not whole elements, as those of a field in a packed structure.
+  /// For strides that are not whole elements, as those of a field in a packed structure. With 4-bit
+  /// elements, the last one then leads from a pair of them to the next.
   bool strides_in_bytes = false;
   /// The bytes in the span before the element whose indices are all 0. Negative strides need some.
   std::uint64_t offset = 0;

@@ -63,7 +63,6 @@ def test_a_step_stops_at_its_first_error_and_later_steps_still_run(root):
     assert "passed" in second
 
 
-@pytest.mark.skipif(not shutil.which("clang++-19"), reason="clang++-19 is not installed")
 def test_the_kernels_take_no_minimum_of_16_bits(root):
     """For sm_90, the driver fuses one with a later comparison, and gets that wrong."""
     ptx = (root / "src" / "cuda" / "kernels" / "kernels.ptx").read_text()
@@ -71,6 +70,7 @@ def test_the_kernels_take_no_minimum_of_16_bits(root):
     assert not re.search(r"\b(min|max)\.[us]16", ptx)
 
 
+@pytest.mark.skipif(not shutil.which("clang++-19"), reason="clang++-19 is not installed")
 def test_the_ptx_check_ignores_comments_but_not_code(root, tmp_path):
     shutil.copy(root / "dev", tmp_path)
     for folder in ("scripts", "src/cuda/kernels", "tests/support/kernels"):

@@ -211,6 +211,23 @@ def test_what_was_read_whole_and_too_far_out_of_order_is_checked_by_close(server
         file.close()
 
 
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_batch_that_names_its_url_is_checked_in_any_order(server, damaged):
+    data = LARGE * 5
+    url = put(server, data, KINDS["sha-256"](data))
+    start, end = hr.empty(len(data) - 2 * MiB), bytearray(2 * MiB)
+    if damaged:
+        server.fault("flip_bit", at=len(data) - 1, offset=len(data) - 1)
+    batch = hr.Batch()
+    batch.read(url, start)
+    batch.read(url, end, start.nbytes)  # The host's pieces are asked for first.
+    refusal = pytest.raises(OSError, match=r"damaged|do not match")
+    with hr.config.set(connections=1), refusal if damaged else contextlib.nullcontext():
+        assert batch.submit().result() == len(data)
+    assert (bytes(end) == data[-2 * MiB :]) != damaged
+
+
 def test_a_read_that_overtakes_its_neighbour_needs_no_second_pass(server):
     out = memoryview(bytearray(len(LARGE)))
     with hr.open(put(server, LARGE, KINDS["sha-256"](LARGE))) as file:

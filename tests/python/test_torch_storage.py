@@ -307,7 +307,7 @@ def test_a_block_that_goes_to_another_storage_is_not_freed(placed):
 
 
 def test_pinned_memory_is_kept(torch):
-    tensor = torch.ones(MiB, dtype=torch.uint8).pin_memory()
+    tensor = torch.empty(MiB, dtype=torch.uint8, pin_memory=True).fill_(1)
     view = hr.view(tensor)
     tensor.resize_(2 * MiB)
     others = [torch.full((MiB,), 7, dtype=torch.uint8, pin_memory=True) for _ in range(3)]

@@ -92,14 +92,16 @@ std::vector<std::uint64_t> first_bytes_wanted(const Request& request) {
   return ends;
 }
 
-void check_reads(const Request& request, std::span<const Run> runs,
-                 std::span<std::shared_ptr<storage::Backend>> files) {
+std::vector<std::shared_ptr<storage::Verifiable>> check_reads(
+    const Request& request, std::span<const Run> runs,
+    std::span<std::shared_ptr<storage::Backend>> files) {
   std::map<std::uint32_t, std::vector<const Run*>> by_target;
   for (const Run& run : runs) {
     if (run.direction == Direction::read && run.choice.completes_later) {
       by_target[run.target].push_back(&run);
     }
   }
+  std::vector<std::shared_ptr<storage::Verifiable>> own_objects;
   for (const auto& [target, own] : by_target) {
     auto* const object = files[target]->as<storage::Verifiable>();
     const Target& named = request.targets[target];
@@ -110,8 +112,11 @@ void check_reads(const Request& request, std::span<const Run> runs,
     }
     auto view =
         object->checked(covers(own, files[target]->size()), /*stays_open=*/named.file != nullptr);
-    if (view) files[target] = std::move(view);
+    if (!view) continue;
+    if (!named.file) own_objects.emplace_back(files[target], object);
+    files[target] = std::move(view);
   }
+  return own_objects;
 }
 
 }  // namespace headrace::engine

@@ -6,6 +6,7 @@
 
 #include "engine/plan/planner.hpp"
 #include "engine/request/request.hpp"
+#include "storage/extras.hpp"
 
 /// What a job tells its objects of its reads and writes, before it makes any. `files` has one
 /// backend, or null, for each target.
@@ -20,8 +21,10 @@ void claim_uploads(const Request& request,
 std::vector<std::uint64_t> first_bytes_wanted(const Request& request);
 
 /// Replaces each object that the runs read, and that has a checksum to check, by a view that does.
-/// Throws if one is to be verified and cannot be.
-void check_reads(const Request& request, std::span<const Run> runs,
-                 std::span<std::shared_ptr<storage::Backend>> files);
+/// Throws if one is to be verified and cannot be. Gives the objects that were replaced and that no
+/// File will close, which may come to owe a check.
+std::vector<std::shared_ptr<storage::Verifiable>> check_reads(
+    const Request& request, std::span<const Run> runs,
+    std::span<std::shared_ptr<storage::Backend>> files);
 
 }  // namespace headrace::engine

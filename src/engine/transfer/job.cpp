@@ -109,15 +109,15 @@ bool Job::fits_last_size() const {
 
 void Job::clamp() {
   std::vector<std::uint64_t> sizes(files_.size());
-  for (std::size_t i = 0; i < files_.size(); ++i) {
-    if (!files_[i] || !request_.targets[i].reads) continue;
+  for_each_in_parallel(files_.size(), resources_, [this, &sizes](std::size_t i) {
+    if (!files_[i] || !request_.targets[i].reads) return;
     // In this order, as a write that ends in between is then counted by the size.
     if (submitted_to_stream_) sizes[i] = QueuedWrite::furthest_end(files_[i]->identity());
     if (Position* const position = outcome_->position()) {
       sizes[i] = std::max(sizes[i], position->furthest_write(i));
     }
     sizes[i] = std::max(sizes[i], files_[i]->size());
-  }
+  });
   for (const Entry& entry : request_.entries) {
     if (entry.direction == Direction::write) continue;
     const std::uint64_t end = sizes[entry.target];
@@ -171,7 +171,7 @@ void Job::plan() {
                                   run.pieces.back().offset + run.pieces.back().size);
     }
   }
-  check_reads(request_, runs_, files_);
+  checked_ = check_reads(request_, runs_, files_);
   make_tasks(/*with_async=*/in_stream_);
   planned_ = true;
 }
@@ -288,6 +288,10 @@ std::shared_ptr<const Window> Job::window_for(const Task& task) const {
 
 void Job::finish() const {
   require_memory();
+  // Only if a hash's bytes came too far out of order does this wait for the network.
+  for (const auto& object : checked_) {
+    if (object->owes_check()) object->finish_check(/*all_is_wanted=*/true);
+  }
   for (std::size_t i = 0; i < files_.size(); ++i) {
     const Target& target = request_.targets[i];
     if (target.file || target.is_url() || !target.writes) continue;

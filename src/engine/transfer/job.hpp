@@ -12,6 +12,7 @@
 #include "engine/stream/queued_write.hpp"
 #include "engine/transfer/budgets.hpp"
 #include "engine/transfer/outcome.hpp"
+#include "storage/extras.hpp"
 
 namespace headrace::engine {
 
@@ -53,10 +54,12 @@ class Job {
   base::RouteBytes access(const Task& task, std::byte* slot) const;
   /// The file's side of a mapped task. Calls CUDA.
   std::shared_ptr<const Window> window_for(const Task& task) const;
-  /// Ends a clean use of the memory, and of the paths that the job opened itself.
+  /// Ends a clean use of the memory, and of the paths and URLs that the job opened itself.
   void finish() const;
   /// Whether `finish` can fail.
-  bool needs_finishing() const { return request_.writes() || !guards_.empty(); }
+  bool needs_finishing() const {
+    return request_.writes() || !guards_.empty() || !checked_.empty();
+  }
 
   /// Whether any step from opening on might, or might wait for a worker that does.
   bool may_call_cuda() const;
@@ -108,6 +111,7 @@ class Job {
   std::vector<Context> contexts_;
   std::shared_ptr<Outcome> outcome_;
   std::vector<std::shared_ptr<storage::Backend>> files_;  // One for each target.
+  std::vector<std::shared_ptr<storage::Verifiable>> checked_;
   std::vector<const Span::Guard*> guards_;
   std::vector<const BoxPattern*> patterns_;  // By entry; empty if none has one.
   std::vector<Run> runs_;

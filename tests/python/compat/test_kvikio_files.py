@@ -214,9 +214,10 @@ def test_registered_memory(kvikio, path):
     for view in (out.slice(KiB, KiB), out):
         kvikio.memory_deregister(view)
     assert out == SAMPLE[: 64 * KiB]
-    staging = hr.stats().staging_bytes
-    assert staging > 0
-    assert (kvikio.bounce_buffer_free(), hr.stats().staging_bytes) == (0, staging)
+    if kvikio.__name__.startswith("headrace"):  # KvikIO frees its buffers, and the layer has none.
+        staging = hr.stats().staging_bytes
+        assert staging > 0
+        assert (kvikio.bounce_buffer_free(), hr.stats().staging_bytes) == (0, staging)
     del view
     out.close()
 
