@@ -38,16 +38,18 @@ std::mutex mutex;
 // Spares other tests the mutex, which would hide their races from TSan.
 std::atomic<bool> any_hooks = false;
 
+// Before the library's handlers, so that a fork takes this lock last, as the library's calls do.
+__attribute__((constructor(101))) void keep_hooks_out_of_children() {
+  pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); },
+                 [] {
+                   any_hooks = false;
+                   mutex.unlock();
+                 });
+}
+
 Entries& entries() {
   // Never destroyed, as the library's threads make calls while the process exits.
-  static auto* const all = [] {
-    pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); },
-                   [] {
-                     any_hooks = false;
-                     mutex.unlock();
-                   });
-    return new Entries;
-  }();
+  static auto* const all = new Entries;
   return *all;
 }
 
