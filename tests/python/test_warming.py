@@ -143,3 +143,12 @@ def test_an_unsynced_write_is_cached_and_an_atomic_one_is_not(cold, size):
         file.write(DATA[:size])
     assert report.routes["direct"] == size - size % PAGE
     assert cached(cold) <= 1
+
+
+@pytest.mark.parametrize("shard_bytes", [None, 8 * MiB])
+def test_a_save_is_direct_whether_or_not_it_has_shards(cold, shard_bytes):
+    tensors = {name: DATA[: 8 * MiB] for name in "ab"}
+    place = cold.parent / ("saved" if shard_bytes else "saved.safetensors")
+    with hr.record() as report:
+        hr.safetensors.save(tensors, place, shard_bytes=shard_bytes)
+    assert report.routes["direct"] >= 16 * MiB - 4 * PAGE

@@ -93,6 +93,8 @@ void finish_check(const File& file, bool all_is_wanted) {
   if (object != nullptr) object->finish_check(all_is_wanted);
 }
 
+void write_past_cache(const File& file) { detail::FileState::of(file)->may_cache = false; }
+
 storage::Identity identity_of(const File& file) {
   return detail::FileState::of(file)->backend()->identity();
 }

@@ -21,6 +21,10 @@ std::vector<std::optional<File>> open_together(
 /// Throws what a read would if the file is closed, or its mode forbids reading.
 void require_readable(const File& file);
 
+/// Has large writes take the route that they would in an atomic file, for one that is synced at
+/// once.
+void write_past_cache(const File& file);
+
 storage::Identity identity_of(const File& file);
 
 /// Whether it was opened with the option `verify`, which takes a read of every byte.

@@ -36,6 +36,8 @@ class FileState {
   const std::string path;      ///< From `anchored`, with any secret that a URL holds.
   const OpenOptions options;   ///< With the route filled in.
 
+  std::atomic<bool> may_cache = true;  ///< See `engine::write_past_cache`.
+
   bool closed() const noexcept { return closed_; }
   /// Throws unless the file is open, in a mode that allows this.
   void require(storage::Direction direction) const;

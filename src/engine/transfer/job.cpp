@@ -153,6 +153,7 @@ void Job::plan() {
   runs_ = gather_runs(request_, contexts_, patterns_);
   for_each_in_parallel(runs_.size(), resources_, [this](std::size_t index) {
     Run& run = runs_[index];
+    const auto& file = request_.targets[run.target].file;
     const auto is_on_device = [this](const Piece& piece) {
       return request_.entries[piece.entry].span.kind() == MemoryKind::device;
     };
@@ -161,7 +162,7 @@ void Job::plan() {
         {.direction = run.direction,
          .to_device = run.patterns.empty() && std::ranges::all_of(run.pieces, is_on_device),
          .in_stream = in_stream_,
-         .may_cache = resources_.warm_cache});
+         .may_cache = resources_.warm_cache && (!file || file->may_cache)});
   });
   for (const Run& run : runs_) {
     outcome_->explain(run.choice.reason);

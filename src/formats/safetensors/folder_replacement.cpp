@@ -5,6 +5,7 @@
 
 #include "base/failure.hpp"
 #include "base/logging.hpp"
+#include "engine/api/file_access.hpp"
 #include "formats/safetensors/old_files.hpp"
 #include "formats/safetensors/replacement.hpp"
 #include "formats/safetensors/save_folder.hpp"
@@ -67,6 +68,7 @@ class FolderReplacement {
   File create(std::string_view file, const std::string& name) const {
     const Location staged = index_.sibling(own_.staged(file));
     const File created = staged.open(Mode::create);
+    engine::write_past_cache(created);
     storage::copy_permissions(folder_ / name, staged.name());
     return created;
   }
