@@ -51,6 +51,8 @@ if TYPE_CHECKING:
     from headrace import arrow as arrow
     from headrace import npy as npy
     from headrace import safetensors as safetensors
+    from headrace import torch as torch
+    from headrace import transformers as transformers
     from headrace import vector as vector
     from headrace import zarr as zarr
     from headrace._paths import cmake_prefix as cmake_prefix
@@ -103,8 +105,9 @@ __all__ = [
     "view",
 ]
 
-# Imported on first use, as they import NumPy, pyarrow or zarr.
-_LAZY_MODULES = ("arrow", "npy", "safetensors", "vector", "zarr")
+# Imported on first use, as they import NumPy or another library.
+_OPTIONAL_MODULES = ("torch", "transformers", "zarr")
+_LAZY_MODULES = ("arrow", "npy", "safetensors", "vector", *_OPTIONAL_MODULES)
 _PATHS = ("cmake_prefix", "include_path")
 
 
@@ -117,5 +120,5 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    # `help` gets every name listed here, and would fail on zarr where that is not installed.
-    return sorted({*globals(), *_LAZY_MODULES, *_PATHS} - {"TYPE_CHECKING", "zarr"})
+    # `help` gets every name listed here, and would fail on a library that is not installed.
+    return sorted({*globals(), *_LAZY_MODULES, *_PATHS} - {"TYPE_CHECKING", *_OPTIONAL_MODULES})

@@ -1,0 +1,1 @@
+"""PyTorch checkpoints in their own formats."""
