@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "engine/api/file_state.hpp"
+#include "engine/transfer/transfer.hpp"
 #include "storage/extras.hpp"
 
 namespace headrace::engine {
@@ -97,6 +98,24 @@ void write_past_cache(const File& file) { detail::FileState::of(file)->may_cache
 
 storage::Identity identity_of(const File& file) {
   return detail::FileState::of(file)->backend()->identity();
+}
+
+// The caller keeps the memory of both, which spares the reaper.
+void write_to_host(const Span& out, std::span<const ArraySource> arrays) {
+  Request request;
+  request.targets.push_back({.memory = out.with_owner(nullptr)});
+  for (const auto& [span, placement, transform] : arrays) {
+    request.add(0, Direction::write, span.with_owner(nullptr), placement, transform);
+  }
+  run(std::move(request), After::ready());
+}
+
+void read_from_host(const Span& data, const Span& out, const Placement& placement,
+                    const Transform& transform, const After& after) {
+  Request request;
+  request.targets.push_back({.memory = data.with_owner(nullptr)});
+  request.add(0, Direction::read, out.with_owner(nullptr), placement, transform);
+  run(std::move(request), after);
 }
 
 }  // namespace headrace::engine

@@ -6,8 +6,10 @@
 #include <span>
 #include <vector>
 
+#include "headrace/after.hpp"
 #include "headrace/error.hpp"
 #include "headrace/location.hpp"
+#include "headrace/placement.hpp"
 #include "storage/backend.hpp"
 
 // What a format needs of a File beyond its public interface.
@@ -37,5 +39,18 @@ void finish_check(const File& file, bool all_is_wanted = false);
 /// While the result lives, the kernel fetches only what reads of this file ask for. It otherwise
 /// takes neighbouring reads for a scan, and fetches up to the disk's `read_ahead_kb` beyond them.
 [[nodiscard]] std::shared_ptr<const void> without_read_ahead(const File& file);
+
+struct ArraySource {
+  Span span;
+  Placement placement;
+  Transform transform;
+};
+
+// In these two, host memory takes the part of the arrays' file. They return when all has moved.
+
+/// The arrays are ready.
+void write_to_host(const Span& out, std::span<const ArraySource> arrays);
+void read_from_host(const Span& data, const Span& out, const Placement& placement,
+                    const Transform& transform, const After& after);
 
 }  // namespace headrace::engine
