@@ -8,6 +8,7 @@
 #include "headrace/buffer.hpp"
 #include "headrace/buffer_reader.hpp"
 #include "headrace/buffer_writer.hpp"
+#include "headrace/checkpoint.hpp"
 #include "headrace/config.hpp"
 #include "headrace/context.hpp"
 #include "headrace/copy.hpp"
@@ -45,4 +46,5 @@
 #include "headrace/stream.hpp"
 #include "headrace/stream_future.hpp"
 #include "headrace/tensors.hpp"
+#include "headrace/torch_save.hpp"
 #include "headrace/version.hpp"

@@ -39,5 +39,6 @@ NB_MODULE(_core, module) {
   bind_vector(module);
   bind_safetensors(module);
   bind_npy(module);
+  bind_torch_write(module);
   bind_exit(module);
 }

@@ -32,6 +32,7 @@ void bind_arrow(nb::module_& module);
 void bind_vector(nb::module_& module);
 void bind_safetensors(nb::module_& module);
 void bind_npy(nb::module_& module);
+void bind_torch_write(nb::module_& module);
 void bind_pickling(nb::module_& module);
 void bind_remote(nb::module_& module);
 

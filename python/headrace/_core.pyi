@@ -1449,6 +1449,18 @@ def npy_tofile(
     after: object | None,
     progress: Any | None,
 ) -> None: ...
+def torch_save_items(
+    items: list[Any],
+    location: str | bytes | os.PathLike[str] | os.PathLike[bytes] | File | Location,
+    keywords: dict[str, Any],
+    alignment: SupportsIndex,
+    after: object | None,
+    progress: Any | None,
+) -> list:
+    """
+    Write bytes, and archives given as (pickle, storages). Return offsets and lengths.
+    """
+
 def finish_transfers() -> None:
     """
     For the end of a process: cancel reads, wait for writes, and warn of failures.

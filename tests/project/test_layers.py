@@ -24,7 +24,8 @@ LAYERS = {
     "storage": "remote_options open_options page_cache diagnosis",
     "engine": "report future file location batch copy stream_future registration remote"
     " revision file_reader buffer_reader buffer_writer placement",
-    "formats": "slice tensors safetensors npy arrow_abi record_batch arrow_ipc",
+    "formats": "slice tensors checkpoint safetensors npy arrow_abi record_batch arrow_ipc"
+    " torch_save",
 }
 LAYER_OF_HEADER = {
     PUBLIC / f"{name}.hpp": layer for layer, names in LAYERS.items() for name in names.split()
@@ -97,6 +98,7 @@ def test_formats_use_the_engine_and_storage_only_through_their_interfaces():
         "engine/api/file_access.hpp",
         "engine/arrays/strided_overlap.hpp",
         "storage/backend.hpp",
+        "storage/crc32.hpp",
     )
     doors = {ROOT / "src" / name for name in names}
 

@@ -1,0 +1,94 @@
+"""Writing the archives of `torch.save`."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils.serialization import config
+
+from headrace import _core, _plain_arrays, _progress
+from headrace._types import Path
+from headrace.torch._pickling import bytes_of, pickled
+
+_LEAST_ALIGNMENT = 64  # A multiple of any smaller one that torch may be asked for.
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def save(
+    obj: object,
+    location: Path | _core.File,
+    *,
+    after: object = None,
+    progress: bool | _progress.OnProgress = False,
+    **options: Any,
+) -> None:
+    """Write what `torch.save` would, from the host or a GPU, to a path or a URL, and sync it.
+
+    If the call fails or is killed, the location holds the old file or the new one.
+    """
+    pickle, records = _whole(obj)
+    with _progress.reporting(progress, "Saving") as report:
+        write_archive(pickle, records, location, options, after, report)
+
+
+def write_archive(
+    pickle: bytes,
+    records: Sequence[object],
+    location: Path | _core.File,
+    options: dict[str, Any],
+    after: object = None,
+    report: _progress.OnProgress | None = None,
+) -> None:
+    """Write one archive, given the memory that holds the bytes of each of its storages."""
+    _core.torch_save_items([(pickle, records)], location, options, _alignment(), after, report)
+
+
+def write_items(
+    items: Sequence[object],
+    location: Path | _core.File,
+    options: dict[str, Any],
+    after: object = None,
+    report: _progress.OnProgress | None = None,
+) -> list[tuple[int, int]]:
+    """Write each tensor as an archive of its own, and any other memory as it is, into one file.
+
+    Returns the offset and the length of each.
+    """
+    rows = [_alone(item, after) if isinstance(item, torch.Tensor) else item for item in items]
+    return _core.torch_save_items(rows, location, options, _alignment(), after, report)
+
+
+def _alignment() -> int:
+    return max(config.save.storage_alignment, _LEAST_ALIGNMENT)
+
+
+def _whole(obj: object) -> tuple[bytes, list[torch.Tensor]]:
+    pickle, storages = pickled(obj)
+    return pickle, [bytes_of(storage) for storage in storages]
+
+
+def _alone(tensor: torch.Tensor, after: object) -> tuple[bytes, list[torch.Tensor]]:
+    """The archive of a plain tensor holds only its own elements, in row-major order."""
+    tensor = _plain_arrays.resolved(tensor.detach(), after)
+    if not _is_plain(tensor):
+        return _whole(tensor)
+    pickle = _pickle_of_row_major(tensor.dtype, tensor.shape)
+    # As integers, even the types that DLPack has no name for can be taken.
+    words = torch.view_as_real(tensor) if tensor.dtype == torch.complex128 else tensor
+    return pickle, [words.view(_INTEGERS[words.element_size()])]
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return (
+        type(tensor) is torch.Tensor
+        and tensor.layout == torch.strided
+        and tensor.device.type in ("cpu", "cuda")
+        and not (tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
+    )
+
+
+@functools.lru_cache(maxsize=1024)  # A model has far fewer shapes than tensors.
+def _pickle_of_row_major(dtype: torch.dtype, shape: torch.Size) -> bytes:
+    # Pages that are never touched take no memory.
+    return pickled(torch.empty(shape, dtype=dtype, device="cpu")).pickle
