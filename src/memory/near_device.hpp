@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+
 #include "headrace/device.hpp"
 
 namespace headrace::memory {
@@ -16,5 +18,8 @@ class NearDevice {
  private:
   bool applied_ = false;
 };
+
+/// The same for the new pages of one mapping, whichever thread touches them.
+void prefer_near(Device device, void* data, std::size_t size);
 
 }  // namespace headrace::memory

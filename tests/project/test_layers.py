@@ -23,9 +23,9 @@ LAYERS = {
     "memory": "span dtype place allocator buffer registered_pool ipc",
     "storage": "remote_options open_options page_cache diagnosis",
     "engine": "report future file location batch copy stream_future registration remote"
-    " revision file_reader buffer_reader buffer_writer placement",
-    "formats": "slice tensors checkpoint safetensors npy arrow_abi record_batch arrow_ipc"
-    " torch_save",
+    " revision file_reader buffer_reader buffer_writer placement snapshot",
+    "formats": "slice tensors checkpoint load_plan safetensors npy arrow_abi record_batch arrow_ipc"
+    " torch torch_save",
 }
 LAYER_OF_HEADER = {
     PUBLIC / f"{name}.hpp": layer for layer, names in LAYERS.items() for name in names.split()
@@ -99,6 +99,7 @@ def test_formats_use_the_engine_and_storage_only_through_their_interfaces():
         "engine/arrays/strided_overlap.hpp",
         "storage/backend.hpp",
         "storage/crc32.hpp",
+        "storage/libzip.hpp",
     )
     doors = {ROOT / "src" / name for name in names}
 
