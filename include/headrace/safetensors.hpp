@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "headrace/checkpoint.hpp"
 #include "headrace/export.hpp"
 #include "headrace/location.hpp"
 #include "headrace/tensors.hpp"
@@ -22,9 +23,11 @@ using tensors::default_read_ahead_bytes;
 using tensors::Destination;
 using tensors::DTypes;
 using tensors::Factory;
+using tensors::Info;
 using tensors::Iterator;
 using tensors::LoadIntoOptions;
 using tensors::LoadOptions;
+using tensors::Metadata;
 using tensors::NamedView;
 using tensors::OnProgress;
 using tensors::Tensor;
@@ -47,18 +50,16 @@ struct Locations {
   std::vector<Location> list;
 };
 
-using Metadata = std::map<std::string, std::string>;
-
-struct Info {
-  std::vector<std::string> files;
-  /// Of all the files. Where they disagree, the first one counts.
-  Metadata metadata;
-  /// By file, and then by offset.
-  std::vector<TensorInfo> tensors;
-};
+/// Reads the headers, for any number of later calls. `variant` is as in `LoadOptions`. With
+/// `names`, the shards that an index gives none of them stay closed.
+HEADRACE_API tensors::Checkpoint open(const Locations& locations, const std::string& variant = {},
+                                      const std::optional<std::vector<std::string>>& names = {});
 
 /// Reads only the headers. `variant` is as in `LoadOptions`.
 HEADRACE_API Info info(const Locations& locations, const std::string& variant = {});
+
+/// The same of one whole file that is in memory. The result lists no files.
+HEADRACE_API Info parse(std::string_view file);
 
 /// Returns the tensors in the order of the files. They stay valid for as long as they are kept.
 HEADRACE_API std::vector<Tensor> load(const Locations& locations, const LoadOptions& options = {});
@@ -82,6 +83,8 @@ struct SaveOptions {
   std::optional<std::uint64_t> shard_bytes = {};
   After after = {};
   OnProgress progress = {};
+  /// Whether tensors that are the very same view are stored only under the first of their names.
+  bool tied_once = false;
 };
 
 /// Writes and syncs a file, or a model folder's checkpoint. Whenever it fails or is killed, the
@@ -92,5 +95,8 @@ HEADRACE_API void save(const std::vector<Tensor>& tensors, const Location& locat
 /// The same from arrays that lie in any way. The file holds their values in row-major order.
 HEADRACE_API void save_from(const std::vector<NamedView>& tensors, const Location& location,
                             const SaveOptions& options = {});
+/// Throws what `save_from` would for its arguments alone, before a save is left to another thread.
+HEADRACE_API void check_save(const std::vector<NamedView>& tensors, const Location& location,
+                             const SaveOptions& options = {});
 
 }  // namespace headrace::safetensors

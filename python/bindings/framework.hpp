@@ -58,7 +58,7 @@ class Framework {
   After after(nb::handle given) const;
 
   /// Allocates, without initialising. Nobody may see the arrays until they have been filled.
-  /// `together` says that they will be kept for equally long, and so may be cut from large blocks.
+  /// `together` says that those of earlier calls are all still held.
   Arrays allocate(std::span<const Blank> blanks, bool together = false) const;
 
  private:

@@ -1,38 +1,19 @@
 #include "headrace/safetensors.hpp"
 
-#include <deque>
-
-#include "allocation.hpp"
+#include "checkpoint.hpp"
 #include "framework.hpp"
-#include "headrace/error.hpp"
+#include "headrace/config.hpp"
 #include "interpreter.hpp"
 #include "location.hpp"
 #include "safetensors_arrays.hpp"
-#include "slices.hpp"
+#include "snapshot.hpp"
 
 // The compiled half of `headrace.safetensors`, which brings the arguments into these plain forms.
 namespace headrace::python {
 namespace {
 
-using Rows = nb::typed<nb::list, nb::any>;
-
-std::string to_name(nb::handle object, std::string_view what = "a tensor's name") {
-  if (!nb::isinstance<nb::str>(object)) wrong_type(std::string(what) + " must be a str", object);
-  Py_ssize_t size = 0;
-  const char* text = PyUnicode_AsUTF8AndSize(object.ptr(), &size);
-  if (text == nullptr) throw nb::python_error();
-  return {text, static_cast<std::size_t>(size)};
-}
-
 std::string to_variant(nb::handle variant) {
   return variant.is_none() ? std::string() : to_name(variant, "variant");
-}
-
-template <class Values, class Convert>
-nb::list to_list(const Values& values, Convert convert) {
-  nb::list list;
-  for (const auto& value : values) list.append(convert(value));
-  return list;
 }
 
 safetensors::Locations to_locations(const nb::list& locations, const nb::dict& keywords) {
@@ -41,216 +22,112 @@ safetensors::Locations to_locations(const nb::list& locations, const nb::dict& k
   return list;
 }
 
-safetensors::DTypes to_dtypes(nb::handle object) {
-  if (object.is_none()) return {};
-  if (!nb::isinstance<nb::dict>(object)) return to_dtype(object);
-  std::map<std::string, DType> by_name;
-  for (const auto [name, dtype] : nb::borrow<nb::dict>(object)) {
-    if (!dtype.is_none()) by_name[to_name(name)] = to_dtype(dtype);
-  }
-  return by_name;
+tensors::Checkpoint open_safetensors(const Rows& locations, const Keywords& keywords,
+                                     AnyArg variant, AnyArg names) {
+  const std::string wanted = to_variant(variant);
+  const auto needed = to_names(names);
+  const safetensors::Locations where = to_locations(locations, keywords);
+  return blocking([&] { return safetensors::open(where, wanted, needed); });
 }
-
-/// A framework's own error for want of memory, in the form that an iterator recovers from.
-struct FrameworkOutOfMemory : OutOfMemory {
-  explicit FrameworkOutOfMemory(nb::python_error& error)
-      : OutOfMemory("the framework is out of memory"), cause(share(std::move(error))) {}
-
-  std::shared_ptr<nb::python_error> cause;
-};
-
-/// NumPy and CuPy raise a MemoryError, but torch and JAX a RuntimeError.
-bool is_out_of_memory(const nb::python_error& error) {
-  return error.matches(PyExc_MemoryError) ||
-         (error.matches(PyExc_RuntimeError) &&
-          to_text(error.value()).find(" memory") != std::string::npos);
-}
-
-/// A load's options, and the arrays that the framework has made for it so far.
-class Loading {
- public:
-  Loading(const Rows& locations, const Keywords& keywords, PlaceArg device, FrameworkArg framework,
-          AnyArg names, const Rows& slices, AnyArg dtype, AnyArg variant, AfterArg after,
-          AnyArg progress)
-      : framework_(framework, device),
-        progress_(nb::borrow(progress)),
-        locations_(to_locations(locations, keywords)) {
-    options_.device = framework_.place();
-    options_.progress = to_progress(progress_);
-    options_.variant = to_variant(variant);
-    options_.dtype = to_dtypes(dtype);
-    options_.after = framework_.after(after);
-    if (!names.is_none()) {
-      options_.names.emplace();
-      for (const nb::handle name : names) options_.names->push_back(to_name(name));
-    }
-    for (const nb::handle row : slices) options_.slices[to_name(row[0])] = to_slices(row[1]);
-  }
-  Loading(const Loading&) = delete;
-  Loading& operator=(const Loading&) = delete;
-  ~Loading() { close(); }
-
-  Rows load() {
-    use_framework(/*together=*/true);
-    return to_list(blocking([&] { return safetensors::load(locations_, options_); }),
-                   [&](const safetensors::Tensor& tensor) { return hand_out(tensor); });
-  }
-
-  void iterate(CountArg read_ahead_bytes) {
-    const std::uint64_t bytes = to_count(read_ahead_bytes, "read_ahead_bytes");
-    use_framework(/*together=*/false);
-    blocking([&] { iterator_ = safetensors::iterate(locations_, options_, bytes); });
-  }
-
-  nb::any next() {
-    try {
-      const auto tensor = blocking([&] { return iterator_ ? iterator_->next() : std::nullopt; });
-      drop_surplus();
-      return nb::borrow<nb::any>(tensor ? nb::object(hand_out(*tensor)) : nb::none());
-    } catch (const FrameworkOutOfMemory& error) {
-      throw nb::python_error(*error.cause);
-    }
-  }
-
-  void close() {
-    uninterrupted([&] { iterator_.reset(); });
-    arrays_.clear();
-  }
-
- private:
-  struct Array {
-    nb::object object;
-    std::weak_ptr<const void> wanted;  ///< Expires when the library lets go of its span.
-  };
-
-  void drop_surplus() {
-    while (!arrays_.empty() && arrays_.back().wanted.expired()) arrays_.pop_back();
-  }
-
-  void use_framework(bool together) {
-    if (framework_.gives_buffers()) return;
-    options_.factory = [this, together](std::span<const safetensors::TensorInfo> tensors) {
-      return in_python([&] { return allocate(tensors, together); });
-    };
-  }
-
-  safetensors::Allocation allocate(std::span<const safetensors::TensorInfo> tensors,
-                                   bool together) {
-    std::vector<Framework::Blank> blanks;
-    for (const safetensors::TensorInfo& tensor : tensors) {
-      blanks.push_back({tensor.shape, to_str(tensor.dtype.name()), tensor.nbytes});
-    }
-    Framework::Arrays made;
-    try {
-      made = framework_.allocate(blanks, together);
-    } catch (nb::python_error& error) {
-      if (together || !is_out_of_memory(error)) throw;
-      throw FrameworkOutOfMemory(error);
-    }
-    const Span::Owner wanted = std::make_shared<char>();
-    for (Span& span : made.spans) span = span.with_owner(wanted);
-    for (nb::object& object : made.objects) arrays_.push_back({std::move(object), wanted});
-    return {std::move(made.spans), std::move(made.after)};
-  }
-
-  nb::tuple hand_out(const safetensors::Tensor& tensor) {
-    if (framework_.gives_buffers()) {
-      return nb::make_tuple(to_str(tensor.name), unlocking(tensor.buffer));
-    }
-    const nb::object array = std::move(arrays_.front().object);
-    arrays_.pop_front();
-    return nb::make_tuple(to_str(tensor.name), array);
-  }
-
-  /// The same buffer, fit to be dropped with the GIL held.
-  static Buffer unlocking(const Buffer& buffer) {
-    const Span& span = buffer.span();
-    if (span.kind() == MemoryKind::pageable) return buffer;
-    return Buffer::view(span.with_owner(share_unlocking<Span>(span)), buffer.shape(),
-                        buffer.dtype(), buffer.device().context.value());
-  }
-
-  Framework framework_;
-  nb::object progress_;
-  safetensors::Locations locations_;
-  safetensors::LoadOptions options_;
-  std::deque<Array> arrays_;
-  std::optional<safetensors::Iterator> iterator_;
-};
 
 Rows info(const Rows& locations, const Keywords& keywords, AnyArg variant) {
   const std::string wanted = to_variant(variant);
   const safetensors::Locations where = to_locations(locations, keywords);
-  const safetensors::Info found = blocking([&] { return safetensors::info(where, wanted); });
-  const auto describe = [](const safetensors::TensorInfo& tensor) {
-    const nb::tuple shape(to_list(tensor.shape, std::identity()));
-    const std::string dtype = tensor.unknown_dtype.value_or(std::string(tensor.dtype.name()));
-    return nb::make_tuple(to_str(tensor.name), to_str(dtype), shape, tensor.file, tensor.offset,
-                          tensor.nbytes);
-  };
-  const auto pair = [](const auto& item) {
-    return nb::make_tuple(to_str(item.first), to_str(item.second));
-  };
-  return nb::list(nb::make_tuple(to_list(found.files, to_file_name), to_list(found.metadata, pair),
-                                 to_list(found.tensors, describe)));
+  return to_rows(blocking([&] { return safetensors::info(where, wanted); }));
 }
 
-Rows load_into(const Rows& locations, const Keywords& keywords, const Rows& rows, bool strict,
-               bool cast, AnyArg variant, AfterArg after, AnyArg progress) {
-  const safetensors::Locations where = to_locations(locations, keywords);
-  GivenTensors given(Use::destination, after);
-  std::vector<safetensors::Destination> destinations;
-  for (const nb::handle row : rows) {
-    const std::string name = to_name(row[0]);
-    destinations.push_back({name, given.take(name, row[1]), to_slices(row[2])});
+Rows parse_safetensors(const nb::bytes& file) {
+  const std::string_view bytes(file.c_str(), file.size());
+  return to_rows(blocking([&] { return safetensors::parse(bytes); }));
+}
+
+safetensors::SaveOptions to_save_options(const Rows& metadata, nb::handle shard_bytes,
+                                         bool tied_once) {
+  safetensors::SaveOptions options = {.tied_once = tied_once};
+  if (nb::isinstance<nb::str>(shard_bytes)) {
+    options.shard_bytes = config::parse_size(to_name(shard_bytes));
+  } else if (!shard_bytes.is_none()) {
+    options.shard_bytes = to_count(shard_bytes, "shard_bytes");
   }
-  const safetensors::LoadIntoOptions options = {strict, given.after(), to_progress(progress),
-                                                to_variant(variant), cast};
-  const auto left = blocking([&] { return safetensors::load_into(where, destinations, options); });
-  return nb::list(nb::make_tuple(to_list(left.missing, to_str), to_list(left.unexpected, to_str)));
-}
-
-void save_tensors(const Rows& rows, LocationArg location, const Keywords& keywords,
-                  const Rows& metadata, CountArg shard_bytes, AfterArg after, AnyArg progress) {
-  const Location where = to_location(location, keywords);
-  safetensors::SaveOptions options = {.progress = to_progress(progress)};
-  if (!shard_bytes.is_none()) options.shard_bytes = to_count(shard_bytes, "shard_bytes");
   for (const nb::handle row : metadata) {
     const std::string key = to_name(row[0], "a key of metadata");
     options.metadata[key] = to_name(row[1], "for the key '" + key + "', a value of metadata");
   }
-  GivenTensors given(Use::source, after);
+  return options;
+}
+
+std::vector<safetensors::NamedView> to_sources(const Rows& rows, GivenTensors& given) {
   std::vector<safetensors::NamedView> tensors;
   for (const nb::handle row : rows) {
     const std::string name = to_name(row[0]);
     tensors.push_back({name, given.take(name, row[1])});
   }
+  return tensors;
+}
+
+void save_tensors(const Rows& rows, LocationArg location, const Keywords& keywords,
+                  const Rows& metadata, AnyArg shard_bytes, bool tied_once, AfterArg after,
+                  AnyArg progress) {
+  const Location where = to_location(location, keywords);
+  safetensors::SaveOptions options = to_save_options(metadata, shard_bytes, tied_once);
+  options.progress = to_progress(progress);
+  GivenTensors given(Use::source, after);
+  const std::vector<safetensors::NamedView> tensors = to_sources(rows, given);
   options.after = given.after();
   blocking([&] { safetensors::save_from(tensors, where, options); });
 }
 
+/// A save whose arguments have been checked, and that writes the snapshot of its tensors.
+class SafetensorsSnapshot : public HeldSnapshot {
+ public:
+  SafetensorsSnapshot(const Rows& rows, const Location& location, const Rows& metadata,
+                      AnyArg shard_bytes, bool tied_once)
+      : location_(location), options_(to_save_options(metadata, shard_bytes, tied_once)) {
+    GivenTensors given(Use::source, nb::handle(Py_None));
+    tensors_ = to_sources(rows, given);
+    blocking([&] { safetensors::check_save(tensors_, location_, options_); });
+    std::vector<Hold> holds = given.release_holds();
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      add(std::exchange(tensors_[i].view.span, {}), std::move(holds.at(i)));
+    }
+    follow(given.after());
+  }
+
+  void save() const {
+    blocking([&copies = taken().copies(), this] {
+      std::vector<safetensors::NamedView> tensors = tensors_;
+      // Without owners, no other thread is left holding the memory that the next snapshot wants.
+      for (std::size_t i = 0; i < tensors.size(); ++i) {
+        tensors[i].view.span = copies[i].with_owner(nullptr);
+      }
+      safetensors::save_from(tensors, location_, options_);
+    });
+  }
+
+ private:
+  Location location_;
+  safetensors::SaveOptions options_;
+  std::vector<safetensors::NamedView> tensors_;
+};
+
 }  // namespace
 
 void bind_safetensors(nb::module_& module) {
-  nb::class_<Loading>(module, "SafetensorsLoading", "One load or iteration, for one thread.")
-      .def(nb::init<const Rows&, const Keywords&, PlaceArg, FrameworkArg, AnyArg, const Rows&,
-                    AnyArg, AnyArg, AfterArg, AnyArg>(),
-           "locations"_a, "keywords"_a, "device"_a.none(), "framework"_a.none(), "names"_a.none(),
-           "slices"_a, "dtype"_a.none(), "variant"_a.none(), "after"_a.none(), "progress"_a.none(),
-           "Take the arguments.")
-      .def("load", &Loading::load, "All the pairs of a name and a tensor.")
-      .def("iterate", &Loading::iterate, "read_ahead_bytes"_a, "Check the headers.")
-      .def("next", &Loading::next, "The next pair, or None.")
-      .def("close", &Loading::close, "Stop reading ahead.");
-  module.attr("SAFETENSORS_READ_AHEAD") = safetensors::default_read_ahead_bytes;
+  bind_checkpoint(module);
+  module.def("safetensors_open", open_safetensors, "locations"_a, "keywords"_a, "variant"_a.none(),
+             "names"_a.none(), "Read the headers.");
   module.def("safetensors_info", info, "locations"_a, "keywords"_a, "variant"_a.none(),
              "The files, the metadata and the tensors.");
-  module.def("safetensors_load_into", load_into, "locations"_a, "keywords"_a, "destinations"_a,
-             "strict"_a, "cast"_a, "variant"_a.none(), "after"_a.none(), "progress"_a.none(),
-             "Fill the destinations, and return the missing and the unexpected names.");
+  module.def("safetensors_parse", parse_safetensors, "file"_a, "The same of a file in memory.");
   module.def("safetensors_save", save_tensors, "tensors"_a, "location"_a, "keywords"_a,
-             "metadata"_a, "shard_bytes"_a.none(), "after"_a.none(), "progress"_a.none(),
-             "Write a checkpoint.");
+             "metadata"_a, "shard_bytes"_a.none(), "tied_once"_a, "after"_a.none(),
+             "progress"_a.none(), "Write a checkpoint.");
+  nb::class_<SafetensorsSnapshot, HeldSnapshot>(module, "SafetensorsSnapshot",
+                                                "The tensors of a save in the background.")
+      .def(nb::init<const Rows&, const Location&, const Rows&, AnyArg, bool>(), "tensors"_a,
+           "location"_a, "metadata"_a, "shard_bytes"_a.none(), "tied_once"_a,
+           "Check the arguments.")
+      .def("save", &SafetensorsSnapshot::save, "Write the copies, which must be whole.");
 }
 
 }  // namespace headrace::python

@@ -448,6 +448,9 @@ class Recording:
     def __enter__(self) -> Report: ...
     def __exit__(self, *args) -> None: ...
 
+def note(reason: str) -> None:
+    """Add a line to the reasons of this thread's recordings."""
+
 def record() -> Recording:
     """
     Sum the reports of the transfers that this thread submits inside a `with` block.
@@ -1067,6 +1070,10 @@ class Location:
         """The name, without the secrets that a URL may hold."""
 
     @property
+    def is_open(self) -> bool:
+        """Whether it is an open File."""
+
+    @property
     def is_local(self) -> bool:
         """Whether it is a path."""
 
@@ -1325,29 +1332,89 @@ def vector_relabel(capsule: object, device_type: int, number: int, copied: bool)
 def vector_synchronize(device: object) -> None: ...
 def vector_prefetch(array: object | None, device: object, stream: object | None) -> bool: ...
 
-class SafetensorsLoading:
+class Snapshot:
+    """Some memory, and then its copies on the host."""
+
+    @staticmethod
+    def of_storages(
+        storages: Sequence[Any], ranges: Sequence[tuple[int, int]] | None = None
+    ) -> Snapshot:
+        """
+        Of torch's storages, or of the bytes at an offset and of a size in each.
+        """
+
+    @property
+    def nbytes(self) -> int:
+        """The sum of the sources' sizes."""
+
+    def take(
+        self,
+        current_streams: Sequence[tuple[int, int]],
+        stream: object | None,
+        allocate: Callable[[int, int], object] | None,
+        at_once: bool,
+    ) -> None:
+        """
+        Copy the sources as they are now in the streams, given by device and handle.
+
+        With `allocate`, they go through the memory that it gives for a device and a size, or
+        through the driver's if it gives None. `at_once` waits, and lets go of every source.
+        """
+
+    def wait(self) -> None:
+        """Wait until the copies are whole, or raise their failure."""
+
+    def done(self) -> bool:
+        """Whether `wait` would return at once."""
+
+    def buffers(self) -> list[Buffer]:
+        """The copies, as bytes. This does not wait for them."""
+
+def release_snapshot_memory() -> int:
+    """
+    Free the host memory that is kept for the next `save_async`, and return its size.
+
+    Saves that are still being written keep theirs. Unpinning waits for running kernels.
+    """
+
+class Checkpoint:
+    """Files whose headers have been read."""
+
+    def info(self) -> list[Any]:
+        """The files, the metadata and the tensors."""
+
+    def load_into(
+        self,
+        destinations: list[Any],
+        strict: bool,
+        cast: bool,
+        after: object | None,
+        progress: Any | None,
+    ) -> list[Any]:
+        """
+        Fill the destinations, and return the missing and the unexpected names.
+        """
+
+class CheckpointLoading:
     """One load or iteration, for one thread."""
 
     def __init__(
         self,
-        locations: list[Any],
-        keywords: dict[str, Any],
         device: object | None,
         framework: str | None,
         names: Any | None,
         slices: list[Any],
         dtype: Any | None,
-        variant: Any | None,
         after: object | None,
         progress: Any | None,
     ) -> None:
         """Take the arguments."""
 
-    def load(self) -> list[Any]:
+    def load(self, checkpoint: Checkpoint) -> list[Any]:
         """All the pairs of a name and a tensor."""
 
-    def iterate(self, read_ahead_bytes: SupportsIndex) -> None:
-        """Check the headers."""
+    def iterate(self, checkpoint: Checkpoint, read_ahead_bytes: SupportsIndex) -> None:
+        """Check the names."""
 
     def next(self) -> Any:
         """The next pair, or None."""
@@ -1355,37 +1422,147 @@ class SafetensorsLoading:
     def close(self) -> None:
         """Stop reading ahead."""
 
+class TensorReader:
+    """Gives tensors by name, to any thread."""
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        device: object | None,
+        framework: str | None,
+        read_ahead_bytes: SupportsIndex,
+    ) -> None:
+        """Read nothing yet."""
+
+    def expect(self, rows: list[Any]) -> None:
+        """Start on rows of name, dtype and slices."""
+
+    def take(self, name: Any | None, dtype: Any | None, slices: Any | None) -> Any:
+        """Wait for a tensor."""
+
+    @property
+    def is_on_gpu(self) -> bool:
+        """Whether its tensors are."""
+
+    def close(self) -> None:
+        """Stop reading ahead."""
+
+class LoadPlan:
+    """A checked load, whose reading the caller directs."""
+
+    @overload
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        device: object | None,
+        framework: str | None,
+        names: Any | None,
+        slices: list[Any],
+        dtype: Any | None,
+        after: object | None,
+        together: bool,
+    ) -> None:
+        """Plan a load into new tensors."""
+
+    @overload
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        destinations: list[Any],
+        strict: bool,
+        cast: bool,
+        after: object | None,
+    ) -> None:
+        """Plan a load into existing tensors."""
+
+    @property
+    def is_for_gpu(self) -> bool:
+        """Whether any of its memory is a GPU's."""
+
+    def items(self) -> list[Any]:
+        """Rows of name, tensor, file, size in memory and move."""
+
+    def ties(self) -> list[Any]:
+        """Pairs of such rows, which have one destination."""
+
+    def unmatched(self) -> list[Any]:
+        """The missing and the unexpected names."""
+
+    def file_versions(self) -> list[Any]:
+        """Rows of name, size, tag and identity."""
+
+    def compare_tie(self, tie: int) -> None:
+        """Raise if its stored values differ."""
+
+    def allocate(self, items: list[Any]) -> None:
+        """Give these their new memory."""
+
+    def memory(self, item: int) -> Buffer:
+        """Its bytes, borrowed."""
+
+    def take(self, item: int) -> Any:
+        """Give up a new tensor."""
+
+    def read(self, items: list[Any]) -> int:
+        """Start a transfer, and return its number."""
+
+    def read_ranges(self, rows: list[Any], out: object) -> int:
+        """The same, for rows of file, offset in it, offset in `out` and size."""
+
+    def wait(self, transfer: int, progress: Any) -> None:
+        """Wait for a transfer."""
+
+    def copy_from(self, source: object, rows: list[Any]) -> None:
+        """Copy rows of item, offset in it, offset in `source` and size."""
+
+    def require_unchanged(self, is_last: bool) -> None:
+        """Raise if a file has changed."""
+
+    def stop(self) -> None:
+        """End all transfers, and free what has not been taken."""
+
 SAFETENSORS_READ_AHEAD: int = 536870912
+
+def safetensors_open(
+    locations: list[Any], keywords: dict[str, Any], variant: Any | None, names: Any | None
+) -> Checkpoint:
+    """Read the headers."""
 
 def safetensors_info(
     locations: list[Any], keywords: dict[str, Any], variant: Any | None
 ) -> list[Any]:
     """The files, the metadata and the tensors."""
 
-def safetensors_load_into(
-    locations: list[Any],
-    keywords: dict[str, Any],
-    destinations: list[Any],
-    strict: bool,
-    cast: bool,
-    variant: Any | None,
-    after: object | None,
-    progress: Any | None,
-) -> list[Any]:
-    """
-    Fill the destinations, and return the missing and the unexpected names.
-    """
+def safetensors_parse(file: bytes) -> list[Any]:
+    """The same of a file in memory."""
 
 def safetensors_save(
     tensors: list[Any],
     location: str | bytes | os.PathLike[str] | os.PathLike[bytes] | File | Location,
     keywords: dict[str, Any],
     metadata: list[Any],
-    shard_bytes: SupportsIndex | None,
+    shard_bytes: Any | None,
+    tied_once: bool,
     after: object | None,
     progress: Any | None,
 ) -> None:
     """Write a checkpoint."""
+
+class SafetensorsSnapshot(Snapshot):
+    """The tensors of a save in the background."""
+
+    def __init__(
+        self,
+        tensors: list[Any],
+        location: Location,
+        metadata: list[Any],
+        shard_bytes: Any | None,
+        tied_once: bool,
+    ) -> None:
+        """Check the arguments."""
+
+    def save(self) -> None:
+        """Write the copies, which must be whole."""
 
 class StoredArray:
     def __init__(
@@ -1449,6 +1626,41 @@ def npy_tofile(
     after: object | None,
     progress: Any | None,
 ) -> None: ...
+
+class TorchArchive:
+    """An archive of torch.save that has been checked."""
+
+    def __init__(self, file: File, offset: int, length: int | None) -> None: ...
+    @property
+    def title(self) -> str: ...
+    @property
+    def obstacle(self) -> str: ...
+    @property
+    def may_touch_values(self) -> bool: ...
+    def pickle(self) -> bytes: ...
+    def globals(self) -> list[Any]:
+        """All that the pickle names."""
+
+    def storages(self) -> list[Any]:
+        """The name, device, offset and size of each."""
+
+    def load(
+        self, devices: dict[str, Any], meanwhile: Any | None, progress: Any | None
+    ) -> dict[str, Any]:
+        """
+        Read the storages that have a device. `meanwhile` gets them while they are filled.
+        """
+
+def torch_open_items(files: list[Any], items: list[Any]) -> list[Any]:
+    """
+    The Checkpoint of the plain tensors, and why each other item was left out.
+    """
+
+def torch_open_state_dicts(files: list[Any], keywords: dict[str, Any]) -> list[Any]:
+    """
+    The Checkpoint of the plain state dicts, and why each other file was left out.
+    """
+
 def torch_save_items(
     items: list[Any],
     location: str | bytes | os.PathLike[str] | os.PathLike[bytes] | File | Location,

@@ -20,6 +20,8 @@ _POOL_UNIT = 512
 
 class Maker(ABC):
     name: ClassVar[str]
+    spellings: ClassVar[tuple[str, ...]]
+    """Its name, and the other ones that safetensors takes."""
     kinds: ClassVar[tuple[str, ...]]
     stream_ordered: ClassVar[bool] = False
     """Whether new device memory may still be in use by work on the current stream."""
@@ -81,8 +83,10 @@ class PooledMaker(Maker):
     def idle_bytes(self) -> int: ...
 
     def allocate(self, blanks: Sequence[Blank], together: bool) -> list[Any]:
-        if not together or self.kind != "cuda":
+        if self.kind != "cuda":
             return super().allocate(blanks, together)
+        if not together:
+            self._idle = None  # Earlier arrays may have come back to the pool.
         arrays = []
         for block, nbytes in self._blocks(blanks):
             if len(block) > 1:
@@ -111,6 +115,7 @@ class PooledMaker(Maker):
 
 class NumPyMaker(Maker):
     name = "numpy"
+    spellings = (name, "np")
     kinds = ("cpu", "pinned", "managed")
 
     def empty(self, shape: Shape, dtype: Any) -> Any:
@@ -126,6 +131,7 @@ class NumPyMaker(Maker):
 
 class TorchMaker(PooledMaker):
     name = "torch"
+    spellings = (name, "pt", "pytorch")
     kinds = ("cuda", "cpu", "pinned")
     least_pooled = _MiB
 
@@ -160,6 +166,7 @@ class TorchMaker(PooledMaker):
 
 class CuPyMaker(PooledMaker):
     name = "cupy"
+    spellings = (name,)
     kinds = ("cuda",)
 
     def empty(self, shape: Shape, dtype: Any) -> Any:
@@ -181,6 +188,7 @@ class JaxMaker(Maker):
     """
 
     name = "jax"
+    spellings = (name, "flax")
     kinds = ("cuda", "cpu")
 
     def __init__(self, device: str) -> None:
@@ -205,12 +213,17 @@ class JaxMaker(Maker):
         return int(array.block_until_ready().unsafe_buffer_pointer())
 
 
+def adopt_in_current_stream(tensor: Any) -> None:
+    """Unless it is told of others, torch reuses memory as soon as the allocating stream may."""
+    tensor.record_stream(importlib.import_module("torch").cuda.current_stream(tensor.device))
+
+
 _MAKERS: list[type[Maker]] = [NumPyMaker, TorchMaker, CuPyMaker, JaxMaker]
 
 
 def maker(framework: object, device: str) -> Maker:
     for each in _MAKERS:
-        if framework == each.name:
+        if framework in each.spellings:
             return each(device)
     names = ", ".join(repr(each.name) for each in _MAKERS)
     raise ValueError(f"unknown framework {framework!r}: use {names} or None")

@@ -10,61 +10,38 @@ A folder stands for the checkpoint that transformers, diffusers or PEFT would lo
 `progress` is True for a bar on standard error, or a function of the bytes moved and their total.
 """
 
-import os
-from collections.abc import Generator, Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from types import EllipsisType
-from typing import Any, NamedTuple, SupportsIndex
+from collections.abc import Generator, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
-from headrace import _core, _plain_arrays, _progress, _types
+from headrace import _background, _checkpoint, _core, _plain_arrays, _progress, _snapshot
+from headrace._checkpoint import Info, TensorInfo, Unmatched
 
-__all__ = ["Info", "TensorInfo", "Unmatched", "info", "iterate", "load", "load_into", "save"]
+if TYPE_CHECKING:
+    from headrace._group import Call
 
-_Location = _types.Path | _core.File
-_Locations = _Location | Iterable[_Location]
-_Slice = slice | SupportsIndex | EllipsisType | list[int] | range
-_Slices = _Slice | tuple[_Slice, ...] | None
+__all__ = [
+    "Info",
+    "TensorInfo",
+    "Unmatched",
+    "info",
+    "iterate",
+    "load",
+    "load_into",
+    "save",
+    "save_async",
+]
 
-
-@dataclass(frozen=True)
-class TensorInfo:
-    """One stored tensor. `offset` counts from the start of `file`.
-
-    A type that this release does not know has the header's word for it as its `dtype`.
-    """
-
-    dtype: str
-    shape: tuple[int, ...]
-    file: str
-    offset: int
-    nbytes: int
-
-
-@dataclass(frozen=True)
-class Info:
-    """What the headers say. Where the files' metadata disagree, the first one counts."""
-
-    files: list[str]
-    metadata: dict[str, str]
-    tensors: dict[str, TensorInfo]
-
-
-class Unmatched(NamedTuple):
-    """The destinations that nothing was stored for, and the stored tensors that had none."""
-
-    missing: list[str]
-    unexpected: list[str]
+_Location = _checkpoint.Location
+_Locations = _checkpoint.Locations
+_Slices = _checkpoint.Slices
+_SUFFIX = ".safetensors"
 
 
 def info(location: _Locations, *, variant: str | None = None, **options: Any) -> Info:
     """The metadata, and each tensor's type, shape and place. Reads only the headers."""
-    files, metadata, rows = _core.safetensors_info(_listed(location), options, variant)
-    tensors = {
-        name: TensorInfo(dtype, shape, files[file], offset, nbytes)
-        for name, dtype, shape, file, offset, nbytes in rows
-    }
-    return Info(files, dict(metadata), tensors)
+    return _checkpoint.to_info(
+        _core.safetensors_info(_checkpoint.listed(location), options, variant)
+    )
 
 
 def load(
@@ -76,6 +53,7 @@ def load(
     *,
     dtype: Any = None,
     variant: str | None = None,
+    group: object = None,
     after: object = None,
     progress: bool | _progress.OnProgress = False,
     **options: Any,
@@ -87,12 +65,17 @@ def load(
 
     `dtype` casts all tensors of float64, float32, float16 and bfloat16 to one of these types, and
     raises if there are 8-bit or smaller floats too. A mapping from names to types casts just those.
+
+    With `group`, a torch.distributed process group whose ranks all make the call, each rank reads
+    a share of what several want, and gets the rest from the others.
     """
-    with _progress.reporting(progress, "Loading") as report:
-        loading = _loading(
-            location, options, device, framework, names, slices, dtype, variant, after, report
-        )
-        return dict(loading.load())
+    if group is not None:
+        call = _in_group(group, location, variant, after, progress, options)
+        return call.load(device, framework, names, slices, dtype)
+    names = _checkpoint.name_list(names)
+    return _checkpoint.open_safetensors(location, variant, names, **options).load(
+        device, framework, names, slices, dtype=dtype, after=after, progress=progress
+    )
 
 
 def iterate(
@@ -104,7 +87,8 @@ def iterate(
     *,
     dtype: Any = None,
     variant: str | None = None,
-    read_ahead_bytes: int = _core.SAFETENSORS_READ_AHEAD,
+    read_ahead_bytes: int = _checkpoint.READ_AHEAD,
+    group: object = None,
     after: object = None,
     progress: bool | _progress.OnProgress = False,
     **options: Any,
@@ -114,23 +98,31 @@ def iterate(
     The tensors not yet asked for take at most `read_ahead_bytes`, and less once memory has run out.
     Those that were yielded stay valid. The headers are checked at once.
     """
-    with ExitStack() as stack:
-        report = stack.enter_context(_progress.reporting(progress, "Loading"))
-        loading = _loading(
-            location, options, device, framework, names, slices, dtype, variant, after, report
-        )
-        loading.iterate(read_ahead_bytes)
-        return _drain(loading, stack.pop_all())
+    if group is not None:
+        call = _in_group(group, location, variant, after, progress, options)
+        return call.iterate(device, framework, names, slices, dtype, read_ahead_bytes)
+    names = _checkpoint.name_list(names)
+    return _checkpoint.open_safetensors(location, variant, names, **options).iterate(
+        device,
+        framework,
+        names,
+        slices,
+        dtype=dtype,
+        read_ahead_bytes=read_ahead_bytes,
+        after=after,
+        progress=progress,
+    )
 
 
 def load_into(
     location: _Locations,
-    tensors: Mapping[str, Any] | Iterable[Sequence[Any]],
+    tensors: _checkpoint.Destinations,
     slices: Mapping[str, _Slices] | None = None,
     strict: bool = True,
     *,
     cast: bool = False,
     variant: str | None = None,
+    group: object = None,
     after: object = None,
     progress: bool | _progress.OnProgress = False,
     **options: Any,
@@ -143,13 +135,14 @@ def load_into(
     With `cast`, float64, float32, float16 and bfloat16 may fill destinations of one another.
     With `strict`, a name on one side only raises ValueError; without, it is skipped and returned.
     """
-    rows = _destinations(tensors, dict(_items(slices, "slices")))
-    with _progress.reporting(progress, "Loading") as report:
-        return Unmatched(
-            *_core.safetensors_load_into(
-                _listed(location), options, rows, bool(strict), bool(cast), variant, after, report
-            )
-        )
+    if group is not None:
+        call = _in_group(group, location, variant, after, progress, options)
+        return call.load_into(tensors, slices, strict, cast)
+    rows = _checkpoint.destinations(tensors, slices)
+    names = [name for name, _, _ in rows]
+    return _checkpoint.open_safetensors(location, variant, names, **options).load_into(
+        rows, None, strict, cast=cast, after=after, progress=progress
+    )
 
 
 def save(
@@ -157,7 +150,8 @@ def save(
     location: _Location,
     metadata: Mapping[str, str] | None = None,
     *,
-    shard_bytes: int | None = None,
+    shard_bytes: int | str | None = None,
+    tied_once: bool = False,
     after: object = None,
     progress: bool | _progress.OnProgress = False,
     **options: Any,
@@ -165,8 +159,55 @@ def save(
     """Write tensors, from the host or a GPU, to a file or a model folder, and sync it.
 
     With `shard_bytes`, the location is a folder, which gets shards of about that size and an index.
+    It may have a unit, as in "5GB". With `tied_once`, tensors that are the very same view are
+    stored only under the first of their names, as transformers expects.
     If the call fails or is killed, the location holds the old checkpoint or the new one.
     """
+    rows = _sources(tensors, after)
+    notes = _checkpoint.items(metadata, "metadata")
+    _background.wait_for(location, options, file_suffix=_SUFFIX)
+    with _progress.reporting(progress, "Saving") as report:
+        _core.safetensors_save(
+            rows, location, options, notes, shard_bytes, bool(tied_once), after, report
+        )
+
+
+def save_async(
+    tensors: Mapping[str, Any],
+    location: _Location,
+    metadata: Mapping[str, str] | None = None,
+    *,
+    snapshot: str = "host",
+    shard_bytes: int | str | None = None,
+    tied_once: bool = False,
+    stream: object = None,
+    **options: Any,
+) -> _background.SaveFuture:
+    """As `save`, but return a future at once. The checkpoint holds the tensors as they are now.
+
+    Those on a GPU are copied to pinned memory in their framework's current stream, and in `stream`
+    if that is given. `snapshot="device"` copies them within the GPU first, which holds the streams
+    far more briefly. MemoryError says that the copy does not fit. Saves are published in the order
+    of their calls.
+    """
+    _snapshot.check_kind(snapshot)
+    where = _background.anchored(location, options)
+    rows = _sources(tensors, stream)
+    # A framework's copy would not wait for `stream`, and would no longer be tied.
+    if stream is None and not tied_once:
+        rows = [(name, _snapshot.compact(array)) for name, array in rows]
+    notes = _checkpoint.items(metadata, "metadata")
+    copies = _core.SafetensorsSnapshot(rows, where, notes, shard_bytes, bool(tied_once))
+    return _background.start(
+        where,
+        file_suffix=_SUFFIX,
+        snapshot=copies,
+        take=lambda: _snapshot.take(copies, snapshot, [array for _, array in rows], stream),
+        write=copies.save,
+    )
+
+
+def _sources(tensors: Mapping[str, Any], after: object) -> list[tuple[str, Any]]:
     if not isinstance(tensors, Mapping):
         raise TypeError(f"tensors must be a mapping, not {type(tensors).__name__}")
     rows = []
@@ -175,70 +216,10 @@ def save(
         # NumPy's scalars do not all tell their type, as its arrays do.
         scalar = _plain_arrays.is_a(tensor, "numpy", "generic")
         rows.append((name, tensor.__array__() if scalar else _plain_arrays.resolved(tensor, after)))
-    notes = _items(metadata, "metadata")
-    with _progress.reporting(progress, "Saving") as report:
-        _core.safetensors_save(rows, location, options, notes, shard_bytes, after, report)
-
-
-def _listed(location: _Locations) -> list[Any]:
-    if isinstance(location, str | bytes | os.PathLike) or not isinstance(location, Iterable):
-        return [location]
-    return list(location)
-
-
-def _items(mapping: Mapping[str, Any] | None, argument: str) -> list[tuple[str, Any]]:
-    if mapping is None:
-        return []
-    if not isinstance(mapping, Mapping):
-        raise TypeError(f"{argument} must be a mapping, not {type(mapping).__name__}")
-    return list(mapping.items())
-
-
-def _loading(
-    location: _Locations,
-    options: dict[str, Any],
-    device: object,
-    framework: str | None,
-    names: Iterable[str] | None,
-    slices: Mapping[str, _Slices] | None,
-    dtype: Any,
-    variant: str | None,
-    after: object,
-    report: _progress.OnProgress | None,
-) -> _core.SafetensorsLoading:
-    if isinstance(names, str):
-        raise TypeError("names must be a list of names, not one str")
-    parts = _items(slices, "slices")
-    types = dict(dtype) if isinstance(dtype, Mapping) else dtype
-    return _core.SafetensorsLoading(
-        _listed(location), options, device, framework, names, parts, types, variant, after, report
-    )
-
-
-def _drain(
-    loading: _core.SafetensorsLoading, stack: ExitStack
-) -> Generator[tuple[str, Any], None, None]:
-    with stack, closing(loading):
-        yield from iter(loading.next, None)
-
-
-def _destinations(
-    tensors: Mapping[str, Any] | Iterable[Sequence[Any]], slices: dict[Any, _Slices]
-) -> list[tuple[str, Any, _Slices]]:
-    rows: list[Any] = []
-    for row in tensors.items() if isinstance(tensors, Mapping) else tensors:
-        if not isinstance(row, tuple | list) or len(row) not in (2, 3):
-            raise TypeError("tensors must be a mapping or a list of (name, destination, slices)")
-        name, destination, own = row if len(row) == 3 else (*row, None)
-        if own is not None and name in slices:
-            raise ValueError(f"tensor {name!r} has slices both in its entry and in `slices`")
-        if isinstance(tensors, Mapping) and str(name).rpartition(".")[2] == "_extra_state":
-            raise ValueError(
-                f"{name!r} is a module's extra state, which only load_state_dict() hands to it: "
-                "pass that what `load` returns, or leave the entry out"
-            )
-        _plain_arrays.require_plain(destination, f"the destination of tensor {name!r}")
-        rows.append((name, destination, slices.get(name) if own is None else own))
-    if unknown := slices.keys() - {row[0] for row in rows}:
-        raise ValueError(f"slices names tensors that have no destination: {sorted(unknown)}")
     return rows
+
+
+def _in_group(*arguments: Any) -> "Call":
+    from headrace._group import Call  # It imports torch.
+
+    return Call(*arguments)

@@ -189,7 +189,7 @@ def test_a_share_of_the_rows_reads_only_that(tmp_path):
         ({"slices": {"flag": 3}}, ValueError, "'flag'.*out of range"),
         ({"slices": {"flag": "01"}}, TypeError, "not str"),
         ({"slices": [slice(1)]}, TypeError, "mapping"),
-        ({"framework": "pt"}, ValueError, "'torch'"),
+        ({"framework": "tf"}, ValueError, "'torch'"),
         ({"framework": "cupy"}, ValueError, "device='cuda'"),
         ({"framework": "numpy", "device": "cuda"}, ValueError, "device='cpu'"),
         ({"device": "gpu"}, ValueError, "unknown device"),

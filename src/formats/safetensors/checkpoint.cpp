@@ -20,7 +20,7 @@ constexpr int most_attempts = 8;
 
 struct Checkpoint {
   tensors::Catalog catalog;
-  Metadata metadata = {};
+  std::optional<Metadata> metadata = {};
 };
 
 /// A file, and what an index says of it.
@@ -62,7 +62,10 @@ void add_parts(const OpenIndex& index, const std::optional<Names>& wanted, std::
 void add_shard(Checkpoint& checkpoint, Shard shard, const Part& part) {
   tensors::Catalog& catalog = checkpoint.catalog;
   catalog.add_file(shard.file);
-  checkpoint.metadata.merge(shard.header.metadata);
+  if (shard.header.has_metadata) {
+    if (!checkpoint.metadata) checkpoint.metadata.emplace();
+    checkpoint.metadata->merge(shard.header.metadata);
+  }
 
   std::unordered_set<std::string_view> absent(part.listed.begin(), part.listed.end());
   for (TensorInfo& tensor : shard.header.tensors) {
@@ -146,29 +149,37 @@ Checkpoint open_checkpoint(const Locations& locations, const std::string& varian
 
 }  // namespace
 
+tensors::Checkpoint open(const Locations& locations, const std::string& variant,
+                         const std::optional<Names>& names) {
+  auto [catalog, metadata] = open_checkpoint(locations, variant, names);
+  return tensors::Checkpoint(std::move(catalog), std::move(metadata));
+}
+
 Info info(const Locations& locations, const std::string& variant) {
   auto [catalog, metadata] = open_checkpoint(locations, variant, std::nullopt);
   catalog.finish();
-  Info found = {{}, std::move(metadata), {catalog.entries().begin(), catalog.entries().end()}};
-  for (const tensors::StoredFile& file : catalog.files()) found.files.push_back(file.name);
-  return found;
+  return tensors::Checkpoint(std::move(catalog), std::move(metadata)).info();
+}
+
+Info parse(std::string_view file) {
+  Header header = parse_header(file, file.size());
+  return {{}, std::move(header.metadata), std::move(header.tensors), header.has_metadata};
 }
 
 std::vector<Tensor> load(const Locations& locations, const LoadOptions& options) {
-  return tensors::load(open_checkpoint(locations, options.variant, options.names).catalog, options);
+  return open(locations, options.variant, options.names).load(options);
 }
 
 Iterator iterate(const Locations& locations, LoadOptions options, std::uint64_t read_ahead_bytes) {
-  Checkpoint checkpoint = open_checkpoint(locations, options.variant, options.names);
-  return tensors::iterate(std::move(checkpoint.catalog), std::move(options), read_ahead_bytes);
+  const tensors::Checkpoint checkpoint = open(locations, options.variant, options.names);
+  return checkpoint.iterate(std::move(options), read_ahead_bytes);
 }
 
 Unmatched load_into(const Locations& locations, const std::vector<Destination>& destinations,
                     const LoadIntoOptions& options) {
   Names wanted;
   for (const Destination& destination : destinations) wanted.push_back(destination.name);
-  return tensors::load_into(open_checkpoint(locations, options.variant, std::move(wanted)).catalog,
-                            destinations, options);
+  return open(locations, options.variant, std::move(wanted)).load_into(destinations, options);
 }
 
 }  // namespace headrace::safetensors

@@ -229,7 +229,10 @@ Header parse_header(std::string_view start, std::uint64_t file_size) {
   Header header;
   std::optional<Entry> entry;
   walk_json(text, "the header", [&](JsonPath path, const JsonValue& value) {
-    if (path[0] == metadata_key) return take_metadata(path, value, header.metadata);
+    if (path[0] == metadata_key) {
+      header.has_metadata |= value.kind == Kind::object;
+      return take_metadata(path, value, header.metadata);
+    }
     if (path.size() == 1) {
       if (entry) header.tensors.push_back(std::move(*entry).finish());
       entry = {path[0]};

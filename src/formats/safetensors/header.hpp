@@ -16,6 +16,7 @@ inline constexpr std::size_t max_rank = 64;
 struct Header {
   Metadata metadata;
   std::vector<TensorInfo> tensors;  ///< By offset.
+  bool has_metadata = false;
 };
 
 /// Where the data begins, judged from a file's first eight bytes. More of them help to say what

@@ -5,6 +5,7 @@
 #include "formats/safetensors/header.hpp"
 #include "formats/safetensors/json.hpp"
 #include "formats/safetensors/save_target.hpp"
+#include "formats/tensors/view_key.hpp"
 #include "formats/tensors/writer.hpp"
 
 namespace headrace::safetensors {
@@ -18,6 +19,7 @@ std::vector<Contents> divide(const std::vector<NamedView>& tensors, const SaveOp
   if (options.shard_bytes == 0U) base::fail("shard_bytes must be at least 1");
   std::vector<Contents> files(1);
   std::set<std::string_view> names;
+  std::set<tensors::ViewKey> stored;
   std::uint64_t filled = 0;
   for (const NamedView& tensor : tensors) {
     const View& view = tensor.view;
@@ -27,6 +29,8 @@ std::vector<Contents> divide(const std::vector<NamedView>& tensors, const SaveOp
     Output array =
         explaining([&] { return "tensor " + quote(tensor.name); },
                    [&] { return Output({{tensor.name, view.dtype, view.shape}}, view); });
+    const auto key = options.tied_once ? tensors::key_of(view) : std::nullopt;
+    if (key && !stored.insert(*key).second) continue;
     filled += array.entry.nbytes;
     if (options.shard_bytes && !files.back().arrays.empty() && filled > *options.shard_bytes) {
       files.emplace_back();
@@ -45,8 +49,8 @@ std::vector<Contents> divide(const std::vector<NamedView>& tensors, const SaveOp
   return files;
 }
 
-/// Whether the location is a folder or an index, and not one file.
-bool is_model(const Location& location, const SaveOptions& options) {
+/// Whether the location is a folder or an index, and not one file. None if only its store knows.
+std::optional<bool> names_model(const Location& location, const SaveOptions& options) {
   const std::string& name = location.name();
   if (is_folder(location)) return true;
   if (location.file() != nullptr || name.ends_with(file_suffix)) {
@@ -56,7 +60,17 @@ bool is_model(const Location& location, const SaveOptions& options) {
   if (name.ends_with(".json") && !name.ends_with(index_suffix)) {
     base::fail("the name of an index must end in {}", index_suffix);
   }
-  return options.shard_bytes || name.ends_with(index_suffix) || is_folder_in_store(location);
+  if (options.shard_bytes || name.ends_with(index_suffix)) return true;
+  return {};
+}
+
+bool is_model(const Location& location, const SaveOptions& options) {
+  const std::optional<bool> named = names_model(location, options);
+  return named ? *named : is_folder_in_store(location);
+}
+
+std::string cannot_save(const Location& location) {
+  return base::format("cannot save '{}'", location.name());
 }
 
 }  // namespace
@@ -69,9 +83,16 @@ void save(const std::vector<Tensor>& tensors, const Location& location,
   save_from(views, location, options);
 }
 
+void check_save(const std::vector<NamedView>& tensors, const Location& location,
+                const SaveOptions& options) {
+  const auto context = [&] { return cannot_save(location); };
+  explaining(context, [&] { return divide(tensors, options); });
+  explaining(context, [&] { return names_model(location, options); });
+}
+
 void save_from(const std::vector<NamedView>& tensors, const Location& location,
                const SaveOptions& options) {
-  const auto context = [&] { return base::format("cannot save '{}'", location.name()); };
+  const auto context = [&] { return cannot_save(location); };
   const std::vector<Contents> files = explaining(context, [&] { return divide(tensors, options); });
   tensors::Writer writer(files, options.after, options.progress);
   if (!explaining(context, [&] { return is_model(location, options); })) {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -75,9 +77,12 @@ class Catalog {
   std::map<std::string, std::string> absent_;
 };
 
-/// As the functions of these names in headrace/safetensors.hpp.
-std::vector<Tensor> load(Catalog catalog, const LoadOptions& options);
-Iterator iterate(Catalog catalog, LoadOptions options, std::uint64_t read_ahead_bytes);
+/// As the functions of these names in headrace/safetensors.hpp. `meanwhile` is called once all the
+/// reads have started.
+std::vector<Tensor> load(const Catalog& catalog, const LoadOptions& options,
+                         const std::function<void()>& meanwhile = {});
+Iterator iterate(std::shared_ptr<const Catalog> catalog, LoadOptions options,
+                 std::uint64_t read_ahead_bytes);
 Unmatched load_into(const Catalog& catalog, const std::vector<Destination>& destinations,
                     const LoadIntoOptions& options);
 

@@ -8,6 +8,8 @@
 #include "formats/tensors/casts.hpp"
 #include "formats/tensors/catalog.hpp"
 #include "formats/tensors/comparison.hpp"
+#include "formats/tensors/matching.hpp"
+#include "formats/tensors/view_key.hpp"
 #include "formats/transfers.hpp"
 
 namespace headrace::tensors {
@@ -15,23 +17,6 @@ namespace {
 
 using formats::quote;
 using formats::some_of;
-
-/// A destination, and the part of a stored tensor that suits it.
-struct Match {
-  const Destination* destination;
-  const Entry* entry;
-  Move move;
-};
-
-using ViewKey = std::tuple<const std::byte*, Shape, Shape, bool, std::string_view>;
-
-/// Equal for tied weights. None for an empty view, whose address means nothing.
-std::optional<ViewKey> key_of(const View& view) {
-  if (std::ranges::find(view.shape, 0) != view.shape.end()) return {};
-  return ViewKey(view.span.data() + view.offset, view.shape,
-                 view.strides.empty() ? formats::dense_strides(view.shape) : view.strides,
-                 view.strides_in_bytes, view.dtype.name());
-}
 
 Match match(const Catalog& catalog, const Destination& destination, const Entry& entry, bool cast) {
   const View& view = destination.view;
@@ -70,22 +55,6 @@ void refuse_overlap(const Catalog& catalog, const std::vector<Match>& matches) {
   }
 }
 
-/// A model may tie weights that its checkpoint keeps apart, and then computes nonsense with either.
-void refuse_differing(const Catalog& catalog, const Match& one, const Match& other) {
-  const auto stored = [&](const Match& each) {
-    const auto& [name, view, slices] = *each.destination;
-    return StoredPart{catalog.file_of(*each.entry).location,
-                      formats::plan_move(*each.entry, each.entry->part(slices),
-                                         {Span(), view.shape, view.dtype, {}})};
-  };
-  if (have_same_bytes(stored(one), stored(other))) return;
-  catalog.finish();
-  catalog.refuse(base::format(
-      "the destinations of {} and {} are tied, being the same memory, but their stored values "
-      "differ: untie them, or leave one out",
-      quote(one.entry->name), quote(other.entry->name)));
-}
-
 Unmatched find_unmatched(const Catalog& catalog, const std::vector<Destination>& destinations) {
   std::set<ViewKey> filled;
   std::set<std::string_view> named;
@@ -119,8 +88,25 @@ void refuse_unmatched(const Catalog& catalog, const Unmatched& unmatched) {
 
 }  // namespace
 
-Unmatched load_into(const Catalog& catalog, const std::vector<Destination>& destinations,
-                    const LoadIntoOptions& options) {
+Move Match::dense_move() const {
+  const auto& [name, view, slices] = *destination;
+  return formats::plan_move(*entry, entry->part(slices), {Span(), view.shape, view.dtype, {}});
+}
+
+void refuse_differing(const Catalog& catalog, const Match& one, const Match& other) {
+  const auto stored = [&](const Match& each) {
+    return StoredPart{catalog.file_of(*each.entry).location, each.dense_move()};
+  };
+  if (have_same_bytes(stored(one), stored(other))) return;
+  catalog.finish();
+  catalog.refuse(base::format(
+      "the destinations of {} and {} are tied, being the same memory, but their stored values "
+      "differ: untie them, or leave one out",
+      quote(one.entry->name), quote(other.entry->name)));
+}
+
+Matching match_all(const Catalog& catalog, const std::vector<Destination>& destinations,
+                   const LoadIntoOptions& options) {
   Unmatched unmatched = find_unmatched(catalog, destinations);
   catalog.require_as_listed(unmatched.missing);
   if (options.strict) refuse_unmatched(catalog, unmatched);
@@ -128,7 +114,6 @@ Unmatched load_into(const Catalog& catalog, const std::vector<Destination>& dest
   std::vector<Match> matches;
   std::vector<std::pair<Match, Match>> ties;
   std::map<ViewKey, std::size_t> taken;
-  std::uint64_t total = 0;
   for (const Destination& destination : destinations) {
     const Entry* entry = catalog.find(destination.name);
     if (entry == nullptr) continue;
@@ -136,18 +121,25 @@ Unmatched load_into(const Catalog& catalog, const std::vector<Destination>& dest
     const auto key = key_of(destination.view);
     if (!key || found.move.count() == 0) continue;
     if (const auto [first, added] = taken.emplace(*key, matches.size()); added) {
-      total += found.move.file_bytes();
       matches.push_back(std::move(found));
     } else {
       ties.emplace_back(matches[first->second], std::move(found));
     }
   }
   refuse_overlap(catalog, matches);
-  for (const auto& [one, other] : ties) refuse_differing(catalog, one, other);
-
   std::ranges::sort(matches, {}, [](const Match& each) {
     return std::pair(each.entry->file, each.entry->offset);
   });
+  return {std::move(unmatched), std::move(matches), std::move(ties)};
+}
+
+Unmatched load_into(const Catalog& catalog, const std::vector<Destination>& destinations,
+                    const LoadIntoOptions& options) {
+  const auto [unmatched, matches, ties] = match_all(catalog, destinations, options);
+  for (const auto& [one, other] : ties) refuse_differing(catalog, one, other);
+
+  std::uint64_t total = 0;
+  for (const Match& each : matches) total += each.move.file_bytes();
   formats::Transfers transfers(total, options.progress);
   for (const Match& each : matches) {
     transfers.read(catalog.file_of(*each.entry).location, each.move, each.destination->view.span,

@@ -2,11 +2,16 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "formats/tensors/casts.hpp"
 
 namespace headrace::tensors {
 namespace {
+
+[[noreturn]] void refuse_names(const Catalog& catalog, const Catalog::Names& unknown) {
+  catalog.refuse("it has no tensor named " + formats::some_of(unknown));
+}
 
 /// Slices and types may be given for tensors that are not loaded, but not for unknown ones.
 void refuse_unknown(const Catalog& catalog, const LoadOptions& options) {
@@ -21,12 +26,49 @@ void refuse_unknown(const Catalog& catalog, const LoadOptions& options) {
       if (catalog.find(name) == nullptr) unknown.insert(name);
     }
   }
-  if (unknown.empty()) return;
-  catalog.refuse("it has no tensor named " +
-                 formats::some_of(Catalog::Names(unknown.begin(), unknown.end())));
+  if (!unknown.empty()) refuse_names(catalog, Catalog::Names(unknown.begin(), unknown.end()));
 }
 
 }  // namespace
+
+bool Selected::operator==(const Selected& other) const {
+  const auto key = [](const Selected& each) {
+    const Placement& from = each.move.placement;
+    return std::tie(each.part.name, each.part.dtype, each.part.shape, from.shape, from.file_offset,
+                    from.file_strides, from.rows);
+  };
+  return key(*this) == key(other);
+}
+
+void Selection::add(Selected tensor) {
+  file_bytes += tensor.move.file_bytes();
+  nbytes += tensor.part.nbytes;
+  largest = std::max(largest, tensor.part.nbytes);
+  parts.push_back(std::move(tensor.part));
+  moves.push_back(std::move(tensor.move));
+}
+
+Selected select(const Catalog& catalog, const Entry& entry, const Slices& slices,
+                const DTypes& dtype) {
+  const formats::Part part = catalog.part(entry, slices);
+  View blank(Span(), part.shape, dtype_in_memory(catalog, entry, dtype), {});
+  Shape shape = part.shape;
+  if (entry.loads_transposed) {
+    blank.strides = formats::dense_strides(shape, /*fortran_order=*/true);
+    std::ranges::reverse(shape);
+  }
+  if (entry.opaque_size) shape.push_back(static_cast<std::int64_t>(*entry.opaque_size));
+  Move move = catalog.naming(entry, [&] { return formats::plan_move(entry, part, blank); });
+  return {
+      {entry.name, blank.dtype, std::move(shape), entry.file, entry.offset, move.memory_bytes()},
+      std::move(move)};
+}
+
+const Entry& require_entry(const Catalog& catalog, const std::string& name) {
+  if (const Entry* entry = catalog.find(name)) return *entry;
+  catalog.require_as_listed(Catalog::Names{name});
+  refuse_names(catalog, {name});
+}
 
 Selection select(const Catalog& catalog, const LoadOptions& options) {
   catalog.require_as_listed(options.names);
@@ -40,16 +82,8 @@ Selection select(const Catalog& catalog, const LoadOptions& options) {
   for (const Entry& entry : catalog.entries()) {
     if (options.names && !names.contains(entry.name)) continue;
     const auto sliced = options.slices.find(entry.name);
-    const formats::Part part =
-        catalog.part(entry, sliced == options.slices.end() ? whole : sliced->second);
-    const View blank(Span(), part.shape, dtype_in_memory(catalog, entry, options.dtype), {});
-    const Move& move = selection.moves.emplace_back(
-        catalog.naming(entry, [&] { return formats::plan_move(entry, part, blank); }));
-    selection.parts.push_back(
-        {entry.name, blank.dtype, part.shape, entry.file, entry.offset, move.memory_bytes()});
-    selection.file_bytes += move.file_bytes();
-    selection.nbytes += move.memory_bytes();
-    selection.largest = std::max(selection.largest, move.memory_bytes());
+    const Slices& slices = sliced == options.slices.end() ? whole : sliced->second;
+    selection.add(select(catalog, entry, slices, options.dtype));
   }
   return selection;
 }
