@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "base/mapping.hpp"
 #include "storage/backend.hpp"
@@ -65,6 +66,14 @@ class ReadAhead {
   /// Between these two, the kernel fetches no more than each read asks for. Calls may nest.
   virtual void stop_reading_ahead() noexcept = 0;
   virtual void resume_reading_ahead() noexcept = 0;
+};
+
+/// An object whose server tells its versions apart.
+class Tagged {
+ public:
+  virtual ~Tagged() = default;
+  /// The same in every process that has opened this version. Empty if the server has not said.
+  virtual std::string version_tag() const = 0;
 };
 
 /// An object for reading whose store may have a checksum of it.

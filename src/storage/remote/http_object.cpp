@@ -191,6 +191,10 @@ void HttpObject::hold_to_version(const Response& response, std::optional<std::ui
     throw Fault(ESTALE, base::format("it has {} bytes, and not the size given, {}", *total, size_));
   }
   version_.hold(response);
+  if (!has_first_tag_) {
+    first_tag_ = version_.text();
+    has_first_tag_ = true;
+  }
 }
 
 void HttpObject::remember(const std::optional<Url>& link) {

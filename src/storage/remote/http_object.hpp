@@ -13,7 +13,7 @@
 namespace headrace::storage::remote {
 
 /// An object that is read by the `Range` header, from any store.
-class HttpObject final : public Checkable {
+class HttpObject final : public Checkable, public Tagged {
  public:
   /// If its size is known, opening makes no request.
   HttpObject(std::shared_ptr<Site> site, std::optional<std::uint64_t> known_size);
@@ -23,6 +23,7 @@ class HttpObject final : public Checkable {
   void read(std::uint64_t offset, std::uint64_t size, Receiver receiver, Stop stop,
             Done done) override;
   bool serves_ranges() const noexcept override { return serves_ranges_; }
+  std::string version_tag() const override { return has_first_tag_ ? first_tag_ : std::string(); }
 
  private:
   class Opening;
@@ -48,6 +49,8 @@ class HttpObject final : public Checkable {
   std::atomic<bool> is_redirected_ = false;
   std::atomic<bool> serves_ranges_ = true;
   std::atomic<bool> accepts_gzip_ = false;
+  std::string first_tag_;  // Set once, before the flag, so that any thread can read it.
+  std::atomic<bool> has_first_tag_ = false;
 
   // Only the transport's threads take it, and a fork never comes while they work.
   std::mutex mutex_;

@@ -64,6 +64,11 @@ std::string ObjectVersion::strong_tag() const {
   return generation_.empty() && tag_.starts_with('"') ? tag_ : std::string();
 }
 
+std::string ObjectVersion::text() const {
+  if (!generation_.empty()) return generation_;
+  return tag_.starts_with('"') ? tag_ : tag_ + modified_;
+}
+
 std::string encoding_of(const Response& response) {
   return real_encoding(response, "content-encoding");
 }

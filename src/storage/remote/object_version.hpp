@@ -20,6 +20,8 @@ class ObjectVersion {
   bool is_unmarked(const Response& response) const;
   /// For `If-Match`; empty if there is none that could match, or no need of one.
   std::string strong_tag() const;
+  /// The generation, or else the ETag, with the date unless that is strong.
+  std::string text() const;
 
  private:
   bool heeds_tags_;

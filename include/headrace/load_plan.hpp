@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "headrace/checkpoint.hpp"
+#include "headrace/export.hpp"
+#include "headrace/placement.hpp"
+
+namespace headrace::tensors {
+
+/// A load that has passed its checks, and of which the caller says what is read and when. It is for
+/// processes that load together, and so get some of their bytes from each other. One thread at a
+/// time may use it.
+class HEADRACE_API LoadPlan {
+ public:
+  /// A stored tensor, or a part of one, and its way into memory.
+  struct Item {
+    TensorInfo tensor;      ///< As it is sliced and cast.
+    std::size_t entry = 0;  ///< Its position among the checkpoint's tensors.
+    Placement placement = {};
+    Transform transform = {};
+  };
+
+  /// Equal for two openings of one version of a file, but for `identity` on different machines.
+  struct FileVersion {
+    std::string name;
+    std::uint64_t size = 0;
+    std::string tag;  ///< A local file's modification time, or an object's ETag or date.
+    /// A local file's device and inode.
+    std::optional<std::pair<std::uint64_t, std::uint64_t>> identity = {};
+  };
+
+  /// Bytes of one of the checkpoint's files, and their place.
+  struct Range {
+    std::size_t file = 0;
+    std::uint64_t offset = 0;
+    Span out;
+  };
+
+  /// These throw what `Checkpoint::load` and `load_into` would before they read, and wait for the
+  /// options' `after`. `together` is whether all the new tensors will be held at once.
+  LoadPlan(const Checkpoint& checkpoint, LoadOptions options, bool together);
+  LoadPlan(const Checkpoint& checkpoint, std::vector<Destination> destinations,
+           const LoadIntoOptions& options);
+  LoadPlan(const LoadPlan&) = delete;
+  LoadPlan& operator=(const LoadPlan&) = delete;
+  ~LoadPlan();
+
+  /// In the order of the files.
+  const std::vector<Item>& items() const noexcept;
+  const Unmatched& unmatched() const noexcept;
+  std::vector<FileVersion> file_versions() const;
+
+  /// Pairs of parts with one destination. Each is placed as if into row-major memory of its own.
+  const std::vector<std::pair<Item, Item>>& ties() const noexcept;
+  /// Reads both parts, and throws InvalidArgument if they differ.
+  void compare_tie(std::size_t tie) const;
+
+  /// Gives these items their new memory, and waits until it may be filled. Destinations need none.
+  void allocate(std::span<const std::size_t> items);
+  /// An item's destination, or what was allocated for it.
+  Span memory(std::size_t item) const;
+  /// Gives up a new tensor.
+  Tensor take(std::size_t item);
+
+  /// These start a transfer, and return its number. The memory of `ranges` is borrowed.
+  std::size_t read(std::span<const std::size_t> items);
+  std::size_t read(std::span<const Range> ranges);
+  /// Waits for a transfer, and throws its error.
+  void wait(std::size_t transfer, const OnProgress& progress = {});
+  /// Cancels the transfers, waits until they have stopped, and frees what has not been taken.
+  void stop() noexcept;
+
+  /// Throws IoError (ESTALE) if a file has changed. `finish` also ends the checks of checksums.
+  void require_unchanged() const;
+  void finish() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace headrace::tensors
