@@ -256,9 +256,9 @@ def test_a_torch_whose_internals_have_moved(target, monkeypatch, request):
     monkeypatch.setattr(_pickling, "_described", None)
     _pickling._knows_this_torch.cache_clear()
     request.addfinalizer(_pickling._knows_this_torch.cache_clear)
-    with config.patch({"save.compute_crc32": False}):
+    with config.patch({"save.compute_crc32": False}), hr.record() as report:
         hr.torch.save([random_state(3), torch.empty(0)], target)
-    assert not _pickling._knows_this_torch()
+    assert any("internals" in reason for reason in report.reasons)
     assert records(target) == records(by_torch([random_state(3), torch.empty(0)]))
 
 

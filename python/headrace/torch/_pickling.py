@@ -2,20 +2,19 @@
 
 import copyreg
 import functools
+import importlib
 import io
 import pickle
 import zipfile
 from collections import OrderedDict
-from typing import Any, NamedTuple
+from types import FunctionType, NoneType
+from typing import Any, NamedTuple, SupportsIndex
 
 import torch
 
-_PROTOCOL = 2  # torch's default, and the only one that its restricted unpickler knows in full.
+from headrace import _core
 
-# Nearly all that a pickler meets is of these types, and a set is faster than `isinstance`.
-_NEVER_STORAGES = frozenset(
-    {int, bool, float, str, tuple, list, dict, OrderedDict, type, type(None), type(lambda: None)}
-)
+_PROTOCOL = 2  # torch's default, and the only one that its restricted unpickler knows in full.
 
 
 class Pickled(NamedTuple):
@@ -34,10 +33,37 @@ def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
+def torch_config() -> Any:
+    """Imported on use, so that a torch from before these settings can still load."""
+    return importlib.import_module("torch.utils.serialization.config")
+
+
+@functools.cache
+def is_reachable(device: torch.device) -> bool:
+    """Whether Headrace can move its memory. ROCm's devices also go by the name of CUDA."""
+    return device.type == "cpu" or (device.type == "cuda" and not torch.version.hip)
+
+
 class _Reference(tuple[Any, ...]):
     """Stands for a storage, and holds its persistent ID."""
 
     __slots__ = ()
+
+
+class _NoHooks:
+    """Is pickled just as an empty OrderedDict is, which takes several times as long."""
+
+    __slots__ = ()
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return OrderedDict, ()
+
+
+# Nearly all that a pickler meets is of these types, and a set is faster than `isinstance`.
+_NEVER_STORAGES = frozenset(
+    {int, bool, float, str, tuple, list, dict, OrderedDict, type, NoneType, FunctionType}
+    | {torch.Tensor, torch.nn.Parameter, _NoHooks}
+)
 
 
 class _Form(NamedTuple):
@@ -55,7 +81,7 @@ def _described(storage: Any) -> tuple[torch.UntypedStorage, type, torch.dtype]:
     if not isinstance(storage, torch.TypedStorage):
         return storage, getattr(torch, type(storage).__name__), torch.uint8
     # The public ways to these warn of a deprecation.
-    name = storage._pickle_storage_type()  # type: ignore[no-untyped-call]
+    name = storage._pickle_storage_type()
     return storage._untyped_storage, getattr(torch, name), storage.dtype
 
 
@@ -82,9 +108,9 @@ class _Storages:
                 f"cannot save tensors that view the same data as {self._dtypes[address]} and as "
                 f"{dtype}, which torch could not load: clone one of them"
             )
-        key = self._keys.get(storage._cdata)
+        key = self._keys.get(identity := storage._cdata)
         if key is None:
-            key = self._keys[storage._cdata] = str(len(self.found))
+            key = self._keys[identity] = str(len(self.found))
             self.found.append(storage)
         return _Reference(("storage", kind, key, tag, count))
 
@@ -106,12 +132,12 @@ class _Storages:
             tuple(tensor.shape),
             tensor.stride(),
             tensor.requires_grad,
-            OrderedDict(),
+            _NoHooks(),
             *last_arguments,
         )
 
     def _learn(self, kind: tuple[int, torch.dtype], tensor: torch.Tensor) -> Any:
-        reduced: Any = tensor.__reduce_ex__(_PROTOCOL)  # type: ignore[no-untyped-call]
+        reduced: Any = tensor.__reduce_ex__(_PROTOCOL)
         rebuild, arguments = reduced[:2]
         last = {"_rebuild_tensor_v2": (), "_rebuild_tensor_v3": (tensor.dtype,)}
         if last.get(rebuild.__name__) == arguments[6:]:
@@ -120,11 +146,21 @@ class _Storages:
         return reduced
 
 
+def _reduce_parameter(parameter: torch.nn.Parameter) -> Any:
+    if parameter.__dict__:
+        return parameter.__reduce_ex__(_PROTOCOL)
+    return torch._utils._rebuild_parameter, (parameter.data, parameter.requires_grad, _NoHooks())
+
+
 class _Pickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO, storages: _Storages) -> None:
         super().__init__(file, _PROTOCOL)
         self._storages = storages
-        self.dispatch_table = {torch.Tensor: storages.reduce, **copyreg.dispatch_table}
+        self.dispatch_table = {
+            torch.Tensor: storages.reduce,
+            torch.nn.Parameter: _reduce_parameter,
+            **copyreg.dispatch_table,
+        }
 
     def persistent_id(self, obj: Any) -> tuple[Any, ...] | None:
         if type(obj) in _NEVER_STORAGES:
@@ -141,26 +177,21 @@ class _Pickler(pickle.Pickler):
 def _in_place(obj: object) -> Pickled:
     file, storages = io.BytesIO(), _Storages()
     _Pickler(file, storages).dump(obj)
-    return Pickled(file.getvalue(), [_reachable(storage) for storage in storages.found])
-
-
-def _reachable(storage: torch.UntypedStorage) -> torch.UntypedStorage:
-    if storage.device.type == "cpu" or (storage.is_cuda and not torch.version.hip):
-        return storage
-    copy: torch.UntypedStorage = storage.cpu()  # type: ignore[no-untyped-call]
-    return copy
+    found = [each if is_reachable(each.device) else each.cpu() for each in storages.found]
+    return Pickled(file.getvalue(), found)
 
 
 def _saved_by_torch(obj: object) -> zipfile.ZipFile:
     file = io.BytesIO()
     # zipfile reads no record whose CRC was left out.
-    with torch.utils.serialization.config.patch({"save.compute_crc32": True}):
+    with torch_config().patch({"save.compute_crc32": True}):
         torch.save(obj, file)
     return zipfile.ZipFile(file)
 
 
 def _through_torch(obj: object) -> Pickled:
     """Needs none of torch's internals, but copies every storage to the host."""
+    _core.note("torch.save: it made the pickle on the host, as this torch's internals are unknown")
     with _saved_by_torch(obj) as archive:
         count = sum(name.startswith("archive/data/") for name in archive.namelist())
         records = (archive.read(f"archive/data/{key}") for key in range(count))
@@ -174,7 +205,13 @@ def _through_torch(obj: object) -> Pickled:
 def _knows_this_torch() -> bool:
     """Whether `_in_place` gives the very pickle that `torch.save` does."""
     typed, untyped = (torch.empty(6, dtype=t, device="cpu") for t in (torch.float32, torch.uint16))
-    sample = [typed, typed[1:].view(1, 5).t(), untyped, untyped[::2], typed.clone()]
+    sample = [
+        typed,
+        typed[1:].view(1, 5).t(),
+        untyped,
+        untyped[::2],
+        torch.nn.Parameter(typed.clone()),
+    ]
     try:
         with _saved_by_torch(sample) as archive:
             return _in_place(sample).pickle == archive.read("archive/data.pkl")

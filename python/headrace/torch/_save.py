@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils.serialization import config
 
-from headrace import _core, _plain_arrays, _progress
+from headrace import _background, _core, _plain_arrays, _progress
 from headrace._types import Path
-from headrace.torch._pickling import bytes_of, pickled
+from headrace.torch._pickling import bytes_of, is_reachable, pickled, torch_config
 
 _LEAST_ALIGNMENT = 64  # A multiple of any smaller one that torch may be asked for.
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -27,6 +26,7 @@ def save(
 
     If the call fails or is killed, the location holds the old file or the new one.
     """
+    _background.wait_for(location, options)
     pickle, records = _whole(obj)
     with _progress.reporting(progress, "Saving") as report:
         write_archive(pickle, records, location, options, after, report)
@@ -46,7 +46,7 @@ def write_archive(
 
 def write_items(
     items: Sequence[object],
-    location: Path | _core.File,
+    location: Path | _core.File | _core.Location,
     options: dict[str, Any],
     after: object = None,
     report: _progress.OnProgress | None = None,
@@ -60,7 +60,7 @@ def write_items(
 
 
 def _alignment() -> int:
-    return max(config.save.storage_alignment, _LEAST_ALIGNMENT)
+    return max(int(torch_config().save.storage_alignment), _LEAST_ALIGNMENT)
 
 
 def _whole(obj: object) -> tuple[bytes, list[torch.Tensor]]:
@@ -83,7 +83,7 @@ def _is_plain(tensor: torch.Tensor) -> bool:
     return (
         type(tensor) is torch.Tensor
         and tensor.layout == torch.strided
-        and tensor.device.type in ("cpu", "cuda")
+        and is_reachable(tensor.device)
         and not (tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
     )
 

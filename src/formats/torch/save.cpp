@@ -9,6 +9,7 @@
 #include "base/bytes.hpp"
 #include "base/wait.hpp"
 #include "cuda/gate.hpp"
+#include "engine/api/file_access.hpp"
 #include "formats/messages.hpp"
 #include "formats/torch/save_assembler.hpp"
 #include "formats/torch/zip_writer.hpp"
@@ -132,6 +133,8 @@ std::vector<SavedRange> save_items(std::span<const SaveItem> items, const Locati
       formats::explaining([&] { return base::format("cannot save '{}'", location.name()); },
                           [&] { return saving::lay_out(items, options.alignment, contents); });
   const File file = saving::expecting(location, contents.size()).open(Mode::write, /*atomic=*/true);
+  // Reserving each block on its own would make it wait for the writes in flight.
+  if (location.named() != nullptr) engine::reserve(file, contents.size());
   cuda::wait_for(options.after, saving::contexts_of(contents));
   saving::write_in_blocks(contents, file, options.progress);
   formats::end_save(location, file, contents.size());
