@@ -13,10 +13,11 @@ from pathlib import Path
 from benchmarks.cases.write import remove
 from benchmarks.harness.bench import Bench, Case
 from benchmarks.harness.checkpoint import SHARD_BYTES, Checkpoint, load_torch
+from benchmarks.harness.comparison import disk_or_peer
 from benchmarks.harness.loaders import HEADRACE
 from benchmarks.harness.options import MiB, Options
 from benchmarks.harness.process import in_fresh_process
-from benchmarks.harness.results import InvalidRun, Row, Series, Target, timed
+from benchmarks.harness.results import InvalidRun, Row, Series, timed
 
 STEP = 8 * MiB
 
@@ -79,12 +80,7 @@ def measure(options: Options) -> list[Series]:
 
 def run(bench: Bench) -> Iterator[Row]:
     series = in_fresh_process(partial(measure, bench.options))
-    ours, disk, *peers = series
-    of_disk = disk.seconds / ours.seconds
-    of_peer = [peer.seconds / ours.seconds for peer in peers]
-    label = " or ".join([f"{of_disk:.2f} of the disk", *(f"{x:.2f}x safetensors" for x in of_peer)])
-    better = max([of_disk / 0.9, *(ratio / 2 for ratio in of_peer)])
-    target = Target(f"{label}, against 0.9 or 2x", better, ">=", 1)
+    target = disk_or_peer(series, "safetensors", 2)
     yield Row(f"{Checkpoint.of(bench.options).title} from the GPU, synced", series, [target])
 
 

@@ -104,6 +104,16 @@ def share_of_link(ours: Series, link: Series, share: float) -> Target:
     return Target("speed / pinned copy", ours.gb_per_second / link.gb_per_second, ">=", share)
 
 
+def disk_or_peer(series: Sequence[Series], peer: str, factor: float) -> Target:
+    """For a synced save, then the disk's direct writes, and then the peer if it ran."""
+    ours, disk, *peers = series
+    of_disk = disk.seconds / ours.seconds
+    of_peer = [each.seconds / ours.seconds for each in peers]
+    label = " or ".join([f"{of_disk:.2f} of the disk", *(f"{x:.2f}x {peer}" for x in of_peer)])
+    better = max([of_disk / 0.9, *(ratio / factor for ratio in of_peer)])
+    return Target(f"{label}, against 0.9 or {factor}x", better, ">=", 1)
+
+
 def noting_routes(trial: Trial) -> Trial:
     """Adds the routes that Headrace chose to each of its samples."""
 
