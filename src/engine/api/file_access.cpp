@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "engine/api/file_state.hpp"
+#include "engine/plan/file_ranges.hpp"
 #include "engine/transfer/transfer.hpp"
 #include "storage/extras.hpp"
 
@@ -95,6 +96,21 @@ void finish_check(const File& file, bool all_is_wanted) {
 }
 
 void write_past_cache(const File& file) { detail::FileState::of(file)->may_cache = false; }
+
+std::optional<std::string> version_tag_of(const File& file) {
+  const auto backend = detail::FileState::of(file)->backend();
+  const auto* const object = backend->as<storage::Tagged>();
+  return object != nullptr ? std::optional(object->version_tag()) : std::nullopt;
+}
+
+void reserve(const File& file, std::uint64_t size) {
+  const auto& state = detail::FileState::of(file);
+  const auto backend = state->backend();
+  auto* const local = backend->as<storage::Reservable>();
+  if (local == nullptr || state->writes_in_order() || size < least_reserved) return;
+  local->reserve({0, size}, storage::Reserving::take_blocks);
+  local->reserve({0, size}, storage::Reserving::extend);
+}
 
 storage::Identity identity_of(const File& file) {
   return detail::FileState::of(file)->backend()->identity();

@@ -27,7 +27,13 @@ void require_readable(const File& file);
 /// once.
 void write_past_cache(const File& file);
 
+/// Reserves the room for all of a new atomic file, so that its writes need not. Throws IoError if
+/// there is none. Does nothing for a URL or on a mounted bucket.
+void reserve(const File& file, std::uint64_t size);
+
 storage::Identity identity_of(const File& file);
+/// None for a local file. See `storage::Tagged`.
+std::optional<std::string> version_tag_of(const File& file);
 
 /// Whether it was opened with the option `verify`, which takes a read of every byte.
 bool is_to_be_verified(const File& file);
