@@ -35,7 +35,7 @@ def save(
 def write_archive(
     pickle: bytes,
     records: Sequence[object],
-    location: Path | _core.File,
+    location: Path | _core.File | _core.Location,
     options: dict[str, Any],
     after: object = None,
     report: _progress.OnProgress | None = None,
