@@ -473,5 +473,6 @@ def a_killed_rank_raises_on_the_others(ranks):
         for _ in iterate(path, group=pairs[1], read_ahead_bytes=0):
             die()
 
-    with pytest.raises(RuntimeError, match="rank 1 of the group has given no sign of life"):
+    # gloo is the first to know if the survivor is still in a collective.
+    with pytest.raises(RuntimeError, match=r"rank 1 of the group has given no sign of life|gloo"):
         load(path, group=pairs[0], progress=die) if ranks.rank < 2 else loop()

@@ -45,6 +45,7 @@ class Collectives:
         self.rank: int = group.rank()
         self.size: int = group.size()
         self._backends = {each.type: group._get_backend(each) for each in group._device_types}
+        self._uncounted = 0
 
     def device(self, prefer_gpu: bool = False) -> torch.device:
         """Where the collective's memory must be. gloo would take a GPU's through the host."""
@@ -55,7 +56,11 @@ class Collectives:
 
     def count(self) -> int:
         """Grows with each collective that this rank starts on the group, the caller's included."""
-        return sum(each._get_sequence_number_for_group() for each in self._backends.values())
+        numbers: list[int] = [b._get_sequence_number_for_group() for b in self._backends.values()]
+        return sum(numbers) - self._uncounted
+
+    def restart_count(self) -> None:
+        self._uncounted += self.count()
 
     def start_gathering(self, everyones: torch.Tensor, own: torch.Tensor) -> Any:
         gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor

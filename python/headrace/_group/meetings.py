@@ -53,8 +53,8 @@ class Meetings:
             f"headrace/{self._agree_on_token()}", group.get_group_store().clone()
         )
         self._store.compare_set("met", "", "0")
-        self._count_before = collectives.count()
-        self.presence = Presence(self._store, self.rank, self.size, self._count)
+        collectives.restart_count()
+        self.presence = Presence(self._store, self.rank, self.size, collectives.count)
         atexit.register(self.leave)
 
     def meet(self, then: Callable[[], Any] = lambda: None) -> Any:
@@ -141,9 +141,6 @@ class Meetings:
                 deadline = time.monotonic() + _LINGER_SECONDS
                 poll(lambda: time.monotonic() > deadline or not self._store.check(["met"]))
 
-    def _count(self) -> int:
-        return self.collectives.count() - self._count_before
-
     def _agree_on_token(self) -> str:
         """The call is a collective itself, so its first one needs no meeting."""
 
@@ -166,7 +163,8 @@ class Meetings:
     def _arrive_and_wait(self) -> None:
         start, waiting = time.monotonic(), str(self._met)
         # Ranks that have started different numbers of collectives never add up to the group.
-        self._arrival = f"arrived/{waiting}/{self._count() if self.callers_run else ''}"
+        count = self.collectives.count() if self.callers_run else ""
+        self._arrival = f"arrived/{waiting}/{count}"
         if self._store.add(self._arrival, 1) == self.size:
             self._store.delete_key(self._arrival)
             self._store.compare_set("met", waiting, str(self._met + 1))
@@ -185,7 +183,7 @@ class Meetings:
 
     def _is_held(self, status: Status, waited: float = float("inf")) -> bool:
         """Whether that rank may not go on until this one has returned to its caller."""
-        is_ahead = status.collectives > self._count()
+        is_ahead = status.collectives > self.collectives.count()
         return is_ahead or min(status.away_seconds, waited) > PATIENCE_SECONDS
 
     def _end_meetings(self) -> None:
