@@ -37,8 +37,10 @@ NB_MODULE(_core, module) {
   bind_pickling(module);
   bind_arrow(module);
   bind_vector(module);
+  bind_snapshot(module);
   bind_safetensors(module);
   bind_npy(module);
+  bind_torch_read(module);
   bind_torch_write(module);
   bind_exit(module);
 }

@@ -72,6 +72,9 @@ void bind_remote(nb::module_& module) {
       .def_prop_ro(
           "name", [](const Location& self) { return to_file_name(self.name()); },
           "The name, without the secrets that a URL may hold.")
+      .def_prop_ro(
+          "is_open", [](const Location& self) { return self.file() != nullptr; },
+          "Whether it is an open File.")
       .def_prop_ro("is_local", &Location::is_local, "Whether it is a path.")
       .def_prop_ro(
           "can_write", [](const Location& self) { return remote::abilities(self).writes; },

@@ -19,6 +19,8 @@ class GivenTensors {
   safetensors::View take(const std::string& name, nb::handle object);
   /// Call it once.
   const After& after() { return ordering_.finish(context_); }
+  /// What keeps each tensor's memory, in the order in which they were taken.
+  std::vector<Hold> release_holds() noexcept { return std::move(holds_); }
 
  private:
   safetensors::View take(nb::handle object);

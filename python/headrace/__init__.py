@@ -40,6 +40,7 @@ from headrace._core import (
     open,
     record,
     register,
+    release_snapshot_memory,
     set_log_sink,
     view,
 )
@@ -100,6 +101,7 @@ __all__ = [
     "page_cache",
     "record",
     "register",
+    "release_snapshot_memory",
     "set_log_sink",
     "stats",
     "view",

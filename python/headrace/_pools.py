@@ -137,15 +137,20 @@ class _Pending:
 _pending: dict[int, _Pending] = {}
 
 
+def torch_streams() -> list[tuple[int, int]]:
+    """The devices that torch uses, and the handle of its current stream on each."""
+    torch: Any = sys.modules.get("torch")
+    count = torch.cuda.device_count() if torch and torch.cuda.is_initialized() else 0
+    used = filter(torch._C._cuda_hasPrimaryContext, range(count)) if count else ()
+    return [(device, torch.cuda.current_stream(device).cuda_stream) for device in used]
+
+
 def copying_streams(array: Any) -> list[tuple[int, int]]:
     """The devices and handles of the current streams of whichever framework pinned the array."""
     while is_a(array, "numpy", "ndarray") or isinstance(array, memoryview):
         array = array.obj if isinstance(array, memoryview) else array.base
     if is_a(array, "torch", "Tensor"):
-        torch = sys.modules["torch"]
-        count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
-        used = filter(torch._C._cuda_hasPrimaryContext, range(count)) if count else ()
-        return [(device, torch.cuda.current_stream(device).cuda_stream) for device in used]
+        return torch_streams()
     if is_a(array, "cupy.cuda", "PinnedMemoryPointer"):
         cuda = sys.modules["cupy.cuda"]
         per_thread = os.environ.get("CUPY_CUDA_PER_THREAD_DEFAULT_STREAM", "0") != "0"

@@ -52,7 +52,13 @@ def _finish() -> None:
     if _running_threads():
         _start_finishing_after_threads()
     else:
-        _core.finish_transfers()
+        _finish_now()
+
+
+def _finish_now() -> None:
+    if background := sys.modules.get("headrace._background"):
+        background.warn_of_failures()
+    _core.finish_transfers()
 
 
 def _start_finishing_after_threads() -> None:
@@ -64,4 +70,4 @@ def _finish_after_threads() -> None:
         for thread in threads:
             with contextlib.suppress(RuntimeError):  # It is only just starting.
                 thread.join()
-    _core.finish_transfers()
+    _finish_now()

@@ -1,0 +1,226 @@
+"""Saves that go on while the program does: their order, their memory and their failures.
+
+Each has a thread that is no daemon, so a normal exit waits for it, and that first waits for the
+save before it. No lock is held during a call, as a signal handler may save in the middle of one.
+"""
+
+import atexit
+import concurrent.futures
+import contextlib
+import os
+import threading
+import urllib.parse
+import warnings
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, TypeVar
+
+from headrace import _core
+
+# Snapshots that are not yet written take at most twice the largest of them, and this much more.
+# That leaves room for one checkpoint of several files, or for two of one.
+_SPARE_BYTES = 1 << 30
+# Each has a thread.
+_MOST_SAVES = 64
+
+_T = TypeVar("_T")
+
+
+class SaveFuture(concurrent.futures.Future[None]):
+    """A save in the background. It can be awaited, and cannot be cancelled.
+
+    A failure that nobody asks for becomes a RuntimeWarning: when the future is dropped, at the next
+    save, or at exit.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._process = os.getpid()
+        self._unseen: list[str] = []
+        self.set_running_or_notify_cancel()
+
+    def result(self, timeout: float | None = None) -> None:
+        """Wait until the checkpoint is published and synced, or raise what stopped that."""
+        self.exception(timeout)
+        super().result()
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        if self._process != os.getpid():
+            raise ValueError("the future belongs to the process from which this one was forked")
+        error = super().exception(timeout)
+        self._unseen.clear()
+        return error
+
+    def __await__(self) -> Generator[Any, None, None]:
+        import asyncio  # It is slow to import.
+
+        return asyncio.wrap_future(self).__await__()
+
+    def __del__(self) -> None:
+        if self._unseen:
+            self._warn()
+
+    def _fail(self, error: BaseException) -> None:
+        self._unseen.append(f"{type(error).__name__}: {error}")
+        _failed.append(weakref.ref(self))
+        self.set_exception(error)
+
+    def _warn(self) -> None:
+        for cause in _drained(self._unseen) if self._process == os.getpid() else ():
+            message = f"a save failed and nobody asked for its result: {cause}"
+            # `warn` would show only the first of several saves that fail alike.
+            warnings.warn_explicit(message, RuntimeWarning, __file__, 0, __name__)
+
+
+class _Save:
+    def __init__(self, name: str | None, nbytes: int, write: Callable[[], None]) -> None:
+        self.name, self.nbytes = name, nbytes
+        self.listed, self.ended = threading.Event(), threading.Event()
+        self._write = write
+
+    def run(self, future: SaveFuture) -> None:
+        # It lists itself, so that nobody waits for a save whose call was interrupted.
+        _saves.append(self)
+        error = None
+        try:
+            self.listed.set()
+            while (first := _saves[0]) is not self:
+                first.ended.wait()
+            self._write()
+        except BaseException as failure:
+            error = _without_frames(failure)
+        del self._write  # Whoever sees the end finds the snapshot's memory free.
+        if error is None:
+            future.set_result(None)
+        else:
+            future._fail(error)
+
+    def end(self, _: object) -> None:
+        """The future's first callback, so that the others may save and wait."""
+        _saves.remove(self)
+        self.ended.set()
+
+
+_saves: list[_Save] = []
+"""Those that have not ended, in the order of their calls."""
+_failed: list[weakref.ref[SaveFuture]] = []
+
+
+def anchored(location: Any, options: dict[str, Any]) -> _core.Location:
+    """Checks the arguments of a save, and gives what they name now, whatever `chdir` follows."""
+    located = _core.Location(location, **options)
+    if isinstance(location, _core.File) and (location.closed or location.mode == "r"):
+        raise ValueError(f"cannot save '{located.name}': the file is not open for writing")
+    if not (located.is_open or located.can_write):
+        _core.open(located, "w")  # This raises the store's own reason.
+    if located.is_open or not located.is_local or not located.name:
+        return located
+    # A link to a file stays, as its name tells the format.
+    name = located.name
+    folder, last = (name, "") if os.path.isdir(name) else os.path.split(name)
+    return _core.Location(os.path.join(os.path.realpath(folder), last), **options)
+
+
+def start(
+    location: _core.Location,
+    *,
+    file_suffix: str = "",
+    snapshot: _core.Snapshot,
+    take: Callable[[], None],
+    write: Callable[[], None],
+) -> SaveFuture:
+    """Take the snapshot once there is room for it, and write it after the earlier saves."""
+    warn_of_failures()
+    _wait_for_room(snapshot.nbytes)
+    _take(take)
+
+    def wait_and_write() -> None:
+        snapshot.wait()
+        write()
+
+    save = _Save(_file_name(location, file_suffix), snapshot.nbytes, wait_and_write)
+    future = SaveFuture()
+    future.add_done_callback(save.end)
+    if _start_thread(save, future):
+        save.listed.wait()
+    else:
+        save.run(future)
+    return future
+
+
+def wait_for(location: Any, options: dict[str, Any], *, file_suffix: str = "") -> None:
+    """For a blocking save: wait for the earlier ones that may be to the same place.
+
+    Only two single files of different names are known to be apart, however they are spelt.
+    """
+    if _saves:
+        name = _file_name(_core.Location(location, **options), file_suffix)
+        for save in list(_saves):
+            if name is None or save.name in (None, name):
+                save.ended.wait()
+    warn_of_failures()
+
+
+def warn_of_failures() -> None:
+    for reference in _drained(_failed):
+        if future := reference():
+            future._warn()
+
+
+def _drained(items: list[_T]) -> Iterator[_T]:
+    """Each item goes to just one of the threads that ask."""
+    with contextlib.suppress(IndexError):
+        while True:
+            yield items.pop(0)
+
+
+def _file_name(location: _core.Location, suffix: str) -> str | None:
+    """None for an open file, and for a folder, as a name without the format's suffix may be."""
+    if location.is_open or not location.name.endswith(suffix):
+        return None
+    if not location.is_local:
+        return urllib.parse.unquote(location.name).rpartition("/")[2].casefold() or None
+    path = os.path.realpath(location.name)
+    return None if os.path.isdir(path) else os.path.basename(path).casefold()
+
+
+def _wait_for_room(nbytes: int) -> None:
+    while earlier := list(_saves):
+        sizes = [nbytes, *(save.nbytes for save in earlier)]
+        if len(sizes) <= _MOST_SAVES and sum(sizes) <= 2 * max(sizes) + _SPARE_BYTES:
+            return
+        earlier[0].ended.wait()
+
+
+def _take(take: Callable[[], None]) -> None:
+    """Each earlier save gives its memory back when it ends."""
+    for save in list(_saves):
+        try:
+            return take()
+        except MemoryError:
+            save.ended.wait()
+    return take()
+
+
+def _start_thread(save: _Save, future: SaveFuture) -> bool:
+    """False if there can be no thread, or none that the ending interpreter would wait for."""
+    caller, main = threading.current_thread(), threading.main_thread()
+    if not main.is_alive() and (caller is main or caller.daemon):
+        return False
+    try:
+        threading.Thread(target=save.run, args=(future,), name="hr-save", daemon=False).start()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _without_frames(error: BaseException) -> BaseException:
+    """Their variables would keep the snapshot for as long as the error lives."""
+    link: BaseException | None = error
+    while link is not None and link.__traceback__ is not None:
+        link = link.with_traceback(None).__context__
+    return error
+
+
+os.register_at_fork(after_in_child=_saves.clear)
+atexit.register(warn_of_failures)

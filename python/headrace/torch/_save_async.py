@@ -1,0 +1,29 @@
+"""Writing the archives of `torch.save` while the program goes on."""
+
+from typing import Any
+
+from headrace import _background, _core, _snapshot
+from headrace._types import Path
+from headrace.torch._pickling import pickled
+from headrace.torch._save import write_archive
+
+
+def save_async(
+    obj: object, location: Path | _core.File, snapshot: str = "host", **options: Any
+) -> _background.SaveFuture:
+    """As `save`, but return a future at once. The file holds `obj` as it is at this call.
+
+    GPU tensors are copied to pinned memory in torch's current stream. `snapshot="device"` copies
+    them within the GPU first, which holds the stream far more briefly. MemoryError says that the
+    copy does not fit. Saves are published in the order of their calls.
+    """
+    _snapshot.check_kind(snapshot)
+    where = _background.anchored(location, options)
+    pickle, storages = pickled(obj)
+    copies = _core.Snapshot.of_storages(storages)
+    return _background.start(
+        where,
+        snapshot=copies,
+        take=lambda: _snapshot.take(copies, snapshot),
+        write=lambda: write_archive(pickle, copies.buffers(), where, {}, _core.READY),
+    )
