@@ -8,7 +8,7 @@
 namespace headrace::engine {
 
 /// Transfers that someone may have to wait for. A transfer never has to sign off: finished ones are
-/// weeded out as others are added. Its owner provides the lock.
+/// dropped as others are added. Its owner provides the lock.
 class InFlight {
  public:
   struct Member {
@@ -18,24 +18,24 @@ class InFlight {
   };
 
   void add(Member member) {
-    if (members_.size() >= weed_at_) weed();
+    if (members_.size() >= prune_at_) prune();
     members_.push_back(std::move(member));
   }
 
   std::vector<Member> unfinished() {
-    weed();
+    prune();
     return members_;
   }
 
   /// The first write that was found to have failed or been cancelled, if any.
   std::shared_ptr<Outcome> broken_write() {
-    weed();
+    prune();
     return broken_write_;
   }
 
   /// The first write whose failure nobody has seen, if any. They all count as seen from now on.
   std::shared_ptr<Outcome> take_unseen_failure() {
-    weed();
+    prune();
     std::shared_ptr<Outcome> first;
     for (const auto& outcome : std::exchange(unseen_, {})) {
       if (!first && outcome->failed_unseen()) first = outcome;
@@ -45,7 +45,7 @@ class InFlight {
   }
 
  private:
-  void weed() {
+  void prune() {
     std::erase_if(members_, [this](const Member& member) {
       if (!member.outcome->done()) return false;
       if (member.writes && member.outcome->error()) {
@@ -55,11 +55,11 @@ class InFlight {
       return true;
     });
     std::erase_if(unseen_, [](const auto& outcome) { return !outcome->failed_unseen(); });
-    weed_at_ = 2 * members_.size() + unseen_.size();
+    prune_at_ = 2 * members_.size() + unseen_.size();
   }
 
   std::vector<Member> members_;
-  std::size_t weed_at_ = 0;
+  std::size_t prune_at_ = 0;
   std::shared_ptr<Outcome> broken_write_;
   std::vector<std::shared_ptr<Outcome>> unseen_;
 };

@@ -11,7 +11,7 @@ namespace {
 struct Counts {
   std::mutex mutex;
   std::map<Identity, ChangeCount::weak_type> files;
-  std::size_t weed_at = 0;
+  std::size_t prune_at = 0;
 };
 constinit base::PerProcess<Counts> counts;
 
@@ -20,9 +20,9 @@ constinit base::PerProcess<Counts> counts;
 ChangeCount change_count_of(Identity file) {
   Counts& all = *counts;
   const std::lock_guard lock(all.mutex);
-  if (all.files.size() >= all.weed_at) {
+  if (all.files.size() >= all.prune_at) {
     std::erase_if(all.files, [](const auto& entry) { return entry.second.expired(); });
-    all.weed_at = 2 * all.files.size();
+    all.prune_at = 2 * all.files.size();
   }
   ChangeCount::weak_type& known = all.files[file];
   ChangeCount count = known.lock();

@@ -47,13 +47,13 @@ Choice as_requested(Route requested, const Pattern& pattern, Facts& facts) {
   return direct(requested, facts.direct(), "direct: as requested");
 }
 
-bool is_trifling(const Pattern& pattern) {
+bool is_brief(const Pattern& pattern) {
   return pattern.bytes < least_direct_bytes && pattern.ranges < many_ranges;
 }
 
 bool needs_order(const Pattern& pattern, Facts& facts) {
   if (pattern.direction == Direction::write) return facts.on_bucket_mount();
-  return !is_trifling(pattern) && facts.on_bucket_mount() && facts.cached(pattern) != Cached::all;
+  return !is_brief(pattern) && facts.on_bucket_mount() && facts.cached(pattern) != Cached::all;
 }
 
 Choice in_order(Route requested, const Pattern& pattern, Facts& facts) {
@@ -98,7 +98,7 @@ Choice choose_route(Route requested, const Pattern& pattern, Facts& facts) {
   }
 
   const bool small = pattern.bytes < least_direct_bytes;
-  const Cached cached = is_trifling(pattern) ? Cached::all : facts.cached(pattern);
+  const Cached cached = is_brief(pattern) ? Cached::all : facts.cached(pattern);
   const auto through_cache = [&](std::string_view why) { return buffered(pattern, cached, why); };
   if (requested == Route::buffered) return through_cache("as requested");
   if (small) return through_cache("the transfer is small");

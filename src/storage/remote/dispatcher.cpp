@@ -51,7 +51,7 @@ void Dispatcher::queue(std::shared_ptr<Call> call, bool again,
 
 void Dispatcher::reorder(Origin& origin) {
   if (const Party* party = origin.next()) {
-    turns_.enter(origin, party->key == nullptr ? 0 : origin.flying() + 1);
+    turns_.enter(origin, party->key == nullptr ? 0 : origin.in_flight() + 1);
   } else {
     turns_.leave(origin);
   }
@@ -69,12 +69,12 @@ Dispatcher::Orders Dispatcher::orders() {
   if (halted_ || now >= inspection_due_) inspect(now, orders);
   if (halted_) return orders;
   while (Origin* origin = next(now)) {
-    orders.starting.push_back(&origin->launch(take_idle(*origin), now));
-    ++flying_;
+    orders.starting.push_back(&origin->start_call(take_idle(*origin), now));
+    ++in_flight_;
     reorder(*origin);
   }
   make_room(now);
-  while (!idle_.empty() && (flying_ + idle_.size() > limits_.ceiling + limits_.reserve ||
+  while (!idle_.empty() && (in_flight_ + idle_.size() > limits_.ceiling + limits_.reserve ||
                             now >= idle_.front().since + longest_idle)) {
     close_oldest_idle();
   }
@@ -89,7 +89,7 @@ Origin* Dispatcher::next(Time now) {
     if (origin->is_resting(now)) continue;
     if (may_start(*origin, now)) return origin;
     // The reserve is for those who have least, and they come first.
-    if (flying_ >= limits_.ceiling && origin->flying() < origin->window().size()) break;
+    if (in_flight_ >= limits_.ceiling && origin->in_flight() < origin->window().size()) break;
   }
   return nullptr;
 }
@@ -106,35 +106,35 @@ void Dispatcher::make_room(Time now) {
 }
 
 bool Dispatcher::may_start(Origin& origin, Time now) {
-  if (flying_ >= limits_.ceiling + limits_.reserve) return false;
+  if (in_flight_ >= limits_.ceiling + limits_.reserve) return false;
   const Party& party = *origin.next();
   const Call& call = *party.waiting.front();
   if (origin.idle != 0 && call.has_reservation) return true;
   if (origin.idle != 0 && origin.idle <= origin.reserved()) return false;
   const Window& window = origin.window();
-  const bool full = origin.flying() >= window.size();
-  if (!full && flying_ < limits_.ceiling) return true;
+  const bool full = origin.in_flight() >= window.size();
+  if (!full && in_flight_ < limits_.ceiling) return true;
   // A server that drops one request looks like one that has no room, and may have brought the
   // window down to where nothing can be recalled. So each newcomer may see for itself, once, and
   // again when it has waited in vain.
-  if (full && window.wary() && origin.flying() < Window::narrowest_trusted && party.flying == 0 &&
-      (!call.first_turned_away || origin.has_shut_out(call, now))) {
+  if (full && window.wary() && origin.in_flight() < Window::narrowest_trusted &&
+      party.in_flight == 0 && (!call.first_turned_away || origin.has_shut_out(call, now))) {
     return true;
   }
   if (full && (window.wary() || origin.overdrawn() >= most_overdrawn)) return false;
-  const std::size_t share = party.flying;
+  const std::size_t share = party.in_flight;
   if (share >= small_share) return false;
-  const Flight* largest = largest_holder(full ? &origin : nullptr, /*resumable=*/false);
-  return largest != nullptr && largest->party->flying >= share + 2;
+  const RunningCall* largest = largest_holder(full ? &origin : nullptr, /*resumable=*/false);
+  return largest != nullptr && largest->party->in_flight >= share + 2;
 }
 
-/// The latest flight of the transfer that has the most, at one origin or at any.
-Flight* Dispatcher::largest_holder(Origin* within, bool resumable) {
-  Flight* found = nullptr;
+/// The latest running call of the transfer that has the most, at one origin or at any.
+RunningCall* Dispatcher::largest_holder(Origin* within, bool resumable) {
+  RunningCall* found = nullptr;
   const auto search = [&](Origin& origin) {
-    for (Flight& flight : origin.flights()) {
-      if (resumable && !flight.is_resumable()) continue;
-      if (found == nullptr || flight.party->flying >= found->party->flying) found = &flight;
+    for (RunningCall& running : origin.running_calls()) {
+      if (resumable && !running.is_resumable()) continue;
+      if (found == nullptr || running.party->in_flight >= found->party->in_flight) found = &running;
     }
   };
   if (within != nullptr) {
@@ -145,28 +145,28 @@ Flight* Dispatcher::largest_holder(Origin* within, bool resumable) {
   return found;
 }
 
-bool Dispatcher::note(Flight& flight, const Progress& progress) {
+bool Dispatcher::note(RunningCall& running, const Progress& progress) {
   const std::lock_guard lock(mutex_);
-  flight.origin->note(flight, progress, Clock::now(), limits_.ceiling);
-  return flight.recalled;
+  running.origin->note(running, progress, Clock::now(), limits_.ceiling);
+  return running.recalled;
 }
 
-bool Dispatcher::land(Flight& flight, const Progress& progress, Ending ending,
-                      std::unique_ptr<Connection> connection) {
-  std::string store = progress.status == 206 ? store_part(flight.call->location()) : "";
+bool Dispatcher::end_call(RunningCall& running, const Progress& progress, Ending ending,
+                          std::unique_ptr<Connection> connection) {
+  std::string store = progress.status == 206 ? store_part(running.call->location()) : "";
   const std::lock_guard lock(mutex_);
   const Time now = Clock::now();
-  Origin& origin = *flight.origin;
+  Origin& origin = *running.origin;
   if (!store.empty()) origin_of_store_[std::move(store)] = &origin;
-  origin.note(flight, progress, now, limits_.ceiling);
+  origin.note(running, progress, now, limits_.ceiling);
   if ((ending == Ending::broken || ending == Ending::throttled) &&
-      !flight.call->first_turned_away) {
-    flight.call->first_turned_away = now;
+      !running.call->first_turned_away) {
+    running.call->first_turned_away = now;
   }
   const bool reserved =
-      connection && ending == Ending::answered && origin.reserve_connection_of(flight, now);
-  const bool crowded_out = origin.land(flight, ending, now, limits_.ceiling);
-  --flying_;
+      connection && ending == Ending::answered && origin.reserve_connection_of(running, now);
+  const bool crowded_out = origin.end_call(running, ending, now, limits_.ceiling);
+  --in_flight_;
   reorder(origin);
   if (connection && !reserved && origin.wants_sacrifice()) {
     closing_.push_back(std::move(connection));
@@ -176,7 +176,7 @@ bool Dispatcher::land(Flight& flight, const Progress& progress, Ending ending,
     ++origin.idle;
   }
   const bool shut_out =
-      ending == Ending::broken && progress.status == 0 && origin.flying() + origin.idle == 0;
+      ending == Ending::broken && progress.status == 0 && origin.in_flight() + origin.idle == 0;
   while (shut_out && !idle_.empty()) close_oldest_idle();
   return crowded_out;
 }
@@ -204,12 +204,12 @@ void Dispatcher::inspect(Time now, Orders& orders) {
 void Dispatcher::recall_paused(std::size_t waiting) {
   for (Origin* origin : busy_) {
     const bool in_the_way =
-        (origin->next() != nullptr && origin->flying() >= origin->window().size()) ||
-        flying_ >= limits_.ceiling;
-    for (Flight& flight : origin->flights()) {
+        (origin->next() != nullptr && origin->in_flight() >= origin->window().size()) ||
+        in_flight_ >= limits_.ceiling;
+    for (RunningCall& running : origin->running_calls()) {
       if (!in_the_way || waiting == 0) break;
-      if (flight.progress.paused_for < longest_pause) continue;
-      flight.recalled = true;
+      if (running.progress.paused_for < longest_pause) continue;
+      running.recalled = true;
       --waiting;
     }
   }
@@ -222,11 +222,11 @@ void Dispatcher::recall_for_newcomers(Time now) {
     const Window::Duration trip = origin->window().latency();
     const auto bearable = now - origin->last_freed < trip ? trip / 2 : Window::Duration();
     if (origin->reserved() != 0) continue;
-    if (party.flying != 0 || now < party.waiting_since + bearable || may_start(*origin, now))
+    if (party.in_flight != 0 || now < party.waiting_since + bearable || may_start(*origin, now))
       continue;
-    const bool full = origin->flying() >= origin->window().size();
-    Flight* const victim = largest_holder(full ? origin : nullptr, /*resumable=*/true);
-    if (victim == nullptr || victim->party->flying < 2) {
+    const bool full = origin->in_flight() >= origin->window().size();
+    RunningCall* const victim = largest_holder(full ? origin : nullptr, /*resumable=*/true);
+    if (victim == nullptr || victim->party->in_flight < 2) {
       if (full) continue;
       return;
     }

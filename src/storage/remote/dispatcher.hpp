@@ -31,7 +31,7 @@ class Dispatcher {
   /// What a loop is to do, in this order.
   struct Orders {
     std::vector<std::unique_ptr<Connection>> closing;
-    std::vector<Flight*> starting;
+    std::vector<RunningCall*> starting;
     Origin::Dropped dropped;
     Time due = Time::max();  ///< When to ask again at the latest.
   };
@@ -40,12 +40,12 @@ class Dispatcher {
   /// With `hold`, no call of its transfer goes to its origin for that long.
   void queue(std::shared_ptr<Call> call, bool again, std::optional<Window::Duration> hold = {});
   Orders orders();
-  /// Returns whether the flight is recalled.
-  bool note(Flight& flight, const Progress& progress);
-  /// Ends a flight. `connection` is null unless it can serve another. Returns whether the server
-  /// turned it away while it served others.
-  bool land(Flight& flight, const Progress& progress, Ending ending,
-            std::unique_ptr<Connection> connection);
+  /// Returns whether the running call is recalled.
+  bool note(RunningCall& running, const Progress& progress);
+  /// Ends a running call. `connection` is null unless it can serve another. Returns whether the
+  /// server turned it away while it served others.
+  bool end_call(RunningCall& running, const Progress& progress, Ending ending,
+                std::unique_ptr<Connection> connection);
   /// Drops every call, now and from now on, and leaves the connections alone.
   void halt();
 
@@ -63,7 +63,7 @@ class Dispatcher {
   Origin* next(Time now);
   bool may_start(Origin& origin, Time now);
   void make_room(Time now);
-  Flight* largest_holder(Origin* within, bool resumable);
+  RunningCall* largest_holder(Origin* within, bool resumable);
   void inspect(Time now, Orders& orders);
   void recall_paused(std::size_t waiting);
   void recall_for_newcomers(Time now);
@@ -77,7 +77,7 @@ class Dispatcher {
   std::unordered_map<std::string, Origin*> origin_of_store_;  // Where its ranges last came from.
   std::unordered_set<Origin*> busy_;
   Turns<Origin> turns_;
-  std::size_t flying_ = 0;
+  std::size_t in_flight_ = 0;
   std::deque<Idle> idle_;  // The oldest first.
   std::vector<std::unique_ptr<Connection>> closing_;
   Time inspection_due_;

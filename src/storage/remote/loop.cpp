@@ -55,7 +55,7 @@ Ending ending_of(const Attempt& attempt) {
 
 }  // namespace
 
-Loop* Crew::least_loaded() const noexcept {
+Loop* LoopGroup::least_loaded() const noexcept {
   Loop* best = loops.front();
   for (Loop* loop : loops) {
     if (loop == nullptr || best->load() < light_load) break;
@@ -64,8 +64,8 @@ Loop* Crew::least_loaded() const noexcept {
   return best;
 }
 
-Loop::Loop(Crew& crew, Waking waking)
-    : crew_(crew),
+Loop::Loop(LoopGroup& group, Waking waking)
+    : group_(group),
       poller_(epoll_create1(EPOLL_CLOEXEC)),
       bell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   epoll_event event = {.events = EPOLLIN, .data = {.fd = bell_.get()}};
@@ -79,14 +79,14 @@ Loop::Loop(Crew& crew, Waking waking)
 void Loop::add(std::shared_ptr<Call> call) {
   const std::lock_guard lock(mutex_);
   arrivals_.push_back(std::move(call));
-  ++crew_.unfinished;
+  ++group_.unfinished;
   if (arrivals_.size() == 1) wake();
 }
 
-void Loop::assign(Flight* flight, const Loop* by) {
+void Loop::assign(RunningCall* running, const Loop* by) {
   ++load_;
   const std::lock_guard lock(mutex_);
-  assigned_.push_back(flight);
+  assigned_.push_back(running);
   if (assigned_.size() == 1 && by != this) wake();
 }
 
@@ -118,7 +118,7 @@ void Loop::serve(const Waking& waking) {
       curl().multi_socket_action(multi_, CURL_SOCKET_TIMEOUT, 0, &running);
     }
     collect();
-    if (resuming_.exchange(false) || crew_.halted || Clock::now() >= inspection_due_) inspect();
+    if (resuming_.exchange(false) || group_.halted || Clock::now() >= inspection_due_) inspect();
     admit();
     follow_orders();
     while (start_assigned()) follow_orders();
@@ -141,7 +141,7 @@ void Loop::collect() {
     if (news->msg != CURLMSG_DONE) continue;
     const Active& active = active_.at(news->easy_handle);
     active.attempt->note_end(news->data.result);
-    active.flight->connection->note_end(news->easy_handle);
+    active.running->connection->note_end(news->easy_handle);
     end(news->easy_handle);
   }
 }
@@ -152,9 +152,9 @@ void Loop::admit() {
     const std::lock_guard lock(mutex_);
     arrivals.swap(arrivals_);
   }
-  for (auto& call : arrivals) crew_.dispatcher.queue(std::move(call), /*again=*/false);
+  for (auto& call : arrivals) group_.dispatcher.queue(std::move(call), /*again=*/false);
   while (!delayed_.empty() && delayed_.begin()->first <= Clock::now()) {
-    crew_.dispatcher.queue(std::move(delayed_.extract(delayed_.begin()).mapped()), /*again=*/true);
+    group_.dispatcher.queue(std::move(delayed_.extract(delayed_.begin()).mapped()), /*again=*/true);
   }
 }
 
@@ -170,8 +170,8 @@ void Loop::inspect() {
     if (attempt.failure || !attempt.resume() || !attempt.alive(now)) {
       over.push_back(handle);
     } else if (regular &&
-               crew_.dispatcher.note(*active.flight,
-                                     progress_of(attempt, *active.flight->connection, now))) {
+               group_.dispatcher.note(*active.running,
+                                      progress_of(attempt, *active.running->connection, now))) {
       recalled.push_back(handle);
     }
   }
@@ -188,28 +188,28 @@ void Loop::inspect() {
 }
 
 void Loop::follow_orders() {
-  ++crew_.closing;
-  Dispatcher::Orders orders = crew_.dispatcher.orders();
+  ++group_.closing;
+  Dispatcher::Orders orders = group_.dispatcher.orders();
   orders.closing.clear();
-  --crew_.closing;
+  --group_.closing;
   orders_due_ = orders.due;
-  for (Flight* flight : orders.starting) {
-    Loop* const best = crew_.least_loaded();
+  for (RunningCall* running : orders.starting) {
+    Loop* const best = group_.least_loaded();
     // Waking another thread is not worth a difference of one.
     const bool stays = best == nullptr || load() <= best->load() + 1;
-    (stays ? this : best)->assign(flight, this);
+    (stays ? this : best)->assign(running, this);
   }
-  for (auto& call : orders.dropped) conclude(std::move(call), {}, cancellation(crew_.halted));
+  for (auto& call : orders.dropped) conclude(std::move(call), {}, cancellation(group_.halted));
 }
 
-/// Returns whether a flight has ended at once, which leaves room for another.
+/// Returns whether a running call has ended at once, which leaves room for another.
 bool Loop::start_assigned() {
-  std::vector<Flight*> flights;
+  std::vector<RunningCall*> running_calls;
   {
     const std::lock_guard lock(mutex_);
-    flights.swap(assigned_);
+    running_calls.swap(assigned_);
   }
-  if (multi_ == nullptr && !flights.empty()) {
+  if (multi_ == nullptr && !running_calls.empty()) {
     multi_ = curl().multi_init();  // If that fails, so do the calls below, and each attempt.
     curl().multi_setopt(multi_, CURLMOPT_SOCKETFUNCTION, on_socket);
     curl().multi_setopt(multi_, CURLMOPT_SOCKETDATA, this);
@@ -217,14 +217,14 @@ bool Loop::start_assigned() {
     curl().multi_setopt(multi_, CURLMOPT_TIMERDATA, this);
     curl().multi_setopt(multi_, CURLMOPT_MAXCONNECTS, 1L);  // In the cache of each Connection.
   }
-  const std::size_t expected = active_.size() + flights.size();
-  for (Flight* flight : flights) start(*flight);
+  const std::size_t expected = active_.size() + running_calls.size();
+  for (RunningCall* running : running_calls) start(*running);
   return active_.size() != expected;
 }
 
-void Loop::start(Flight& flight) {
-  std::shared_ptr<Call> call = flight.call;
-  const Progress none = {.served = flight.connection != nullptr};
+void Loop::start(RunningCall& running) {
+  std::shared_ptr<Call> call = running.call;
+  const Progress none = {.served = running.connection != nullptr};
   std::exception_ptr failure = reason_to_drop(*call);
   bool elsewhere = false;
   try {
@@ -232,37 +232,37 @@ void Loop::start(Flight& flight) {
     const std::string destination = call->destination();
     if (auto message = call->begin()) {
       // It will not use a connection that was kept, which must then not hold the server's slot.
-      if (!flight.connection || !message->repeatable) {
-        flight.connection = std::make_unique<Connection>();
+      if (!running.connection || !message->repeatable) {
+        running.connection = std::make_unique<Connection>();
       }
       auto attempt = std::make_unique<Attempt>(multi_, call, std::move(*message));
       CURL* const handle = attempt->handle();
-      flight.connection->carry(multi_, handle);
-      active_.emplace(handle, Active{&flight, std::move(attempt)});
+      running.connection->carry(multi_, handle);
+      active_.emplace(handle, Active{&running, std::move(attempt)});
       return;
     }
     elsewhere = call->destination() != destination;
   } catch (...) {
     failure = std::current_exception();
   }
-  land(flight, none, Ending::withdrawn);
+  end_call(running, none, Ending::withdrawn);
   if (failure) {
     conclude(std::move(call), {}, std::move(failure));
   } else if (elsewhere) {
-    crew_.dispatcher.queue(std::move(call), /*again=*/false);
+    group_.dispatcher.queue(std::move(call), /*again=*/false);
   } else {
     delayed_.emplace(Clock::now() + asking_interval, std::move(call));
   }
 }
 
 std::exception_ptr Loop::reason_to_drop(Call& call) const {
-  const bool halted = crew_.halted;
+  const bool halted = group_.halted;
   return halted || call.abandoned() ? cancellation(halted) : nullptr;
 }
 
 void Loop::end(CURL* handle, bool gives_way) {
-  auto [flight, attempt] = std::move(active_.extract(handle).mapped());
-  const Progress progress = progress_of(*attempt, *flight->connection, Clock::now());
+  auto [running, attempt] = std::move(active_.extract(handle).mapped());
+  const Progress progress = progress_of(*attempt, *running->connection, Clock::now());
   const Ending ending = gives_way ? Ending::withdrawn : ending_of(*attempt);
   std::shared_ptr<Call> call = attempt->call;
   Response response = std::move(attempt->response);
@@ -270,28 +270,28 @@ void Loop::end(CURL* handle, bool gives_way) {
   const std::exception_ptr failure = attempt->failure;
   attempt.reset();
   // First, so that a request which follows from this one finds its connection free.
-  const bool crowded_out = land(*flight, progress, ending);
+  const bool crowded_out = end_call(*running, progress, ending);
   if (!gives_way) return conclude(std::move(call), response, failure, crowded_out);
   call->give_way();
   // One that has no room may be waiting for another of its own transfer.
-  crew_.dispatcher.queue(std::move(call), /*again=*/progress.paused_for == Clock::duration());
+  group_.dispatcher.queue(std::move(call), /*again=*/progress.paused_for == Clock::duration());
 }
 
-bool Loop::land(Flight& flight, const Progress& progress, Ending ending) {
-  std::unique_ptr<Connection> connection = std::move(flight.connection);
+bool Loop::end_call(RunningCall& running, const Progress& progress, Ending ending) {
+  std::unique_ptr<Connection> connection = std::move(running.connection);
   if (connection && !connection->is_open()) connection.reset();
   --load_;
-  return crew_.dispatcher.land(flight, progress, ending, std::move(connection));
+  return group_.dispatcher.end_call(running, progress, ending, std::move(connection));
 }
 
 void Loop::conclude(std::shared_ptr<Call> call, const Response& response,
                     std::exception_ptr failure, bool crowded_out) {
   const auto wait = call->end(response, std::move(failure), crowded_out);
   if (!wait) {
-    --crew_.unfinished;
+    --group_.unfinished;
     call->report();
   } else if (wait->holds_party) {
-    crew_.dispatcher.queue(std::move(call), /*again=*/true, wait->duration);
+    group_.dispatcher.queue(std::move(call), /*again=*/true, wait->duration);
   } else {
     delayed_.emplace(Clock::now() + wait->duration, std::move(call));
   }

@@ -16,7 +16,7 @@ constexpr std::chrono::seconds longest_queueing(1);
 constexpr std::chrono::milliseconds moment_to_notice(4);
 // For a call that has been turned away, behind those that have not.
 constexpr std::chrono::seconds longest_deferring(1);
-// The loop of a flight that is to move notices within an inspection, if it gets a core.
+// The loop of a running call that is to move notices within an inspection, if it gets a core.
 constexpr std::chrono::milliseconds longest_reservation(100);
 // Each request that moves leaves a closed connection in the server's queue.
 constexpr std::size_t most_moved_of_transfer = 4;
@@ -44,13 +44,13 @@ void Origin::reorder(Party& party) {
     const bool is_suspect = window_.size() < Window::narrowest_trusted && call.first_turned_away &&
                             !party.has_waited_long;
     const bool goes_first = party.key == nullptr || call.has_reservation;
-    return turns_.enter(party, goes_first ? 0 : party.flying + (is_suspect ? 2 : 1));
+    return turns_.enter(party, goes_first ? 0 : party.in_flight + (is_suspect ? 2 : 1));
   }
   turns_.leave(party);
-  if (party.waiting.empty() && party.flying == 0) parties_.erase(party.key);
+  if (party.waiting.empty() && party.in_flight == 0) parties_.erase(party.key);
 }
 
-Flight& Origin::launch(std::unique_ptr<Connection> connection, Time now) {
+RunningCall& Origin::start_call(std::unique_ptr<Connection> connection, Time now) {
   Party& party = *next();
   const bool served = connection != nullptr;
   if (unheard() == 0) {
@@ -59,63 +59,63 @@ Flight& Origin::launch(std::unique_ptr<Connection> connection, Time now) {
   }
   if (std::exchange(party.waiting.front()->has_reservation, false) && reserved_ != 0) --reserved_;
   party.has_waited_long = false;
-  flights_.push_back({.call = std::move(party.waiting.front()),
-                      .connection = std::move(connection),
-                      .origin = this,
-                      .party = &party,
-                      .started = now,
-                      .last_moved = now,
-                      .others_at_start = flying(),
-                      .on_new_connection = !served,
-                      .beyond_window = flying() >= window_.size(),
-                      .progress = {.served = served}});
-  flights_.back().self = std::prev(flights_.end());
+  running_calls_.push_back({.call = std::move(party.waiting.front()),
+                            .connection = std::move(connection),
+                            .origin = this,
+                            .party = &party,
+                            .started = now,
+                            .last_moved = now,
+                            .others_at_start = in_flight(),
+                            .on_new_connection = !served,
+                            .beyond_window = in_flight() >= window_.size(),
+                            .progress = {.served = served}});
+  running_calls_.back().self = std::prev(running_calls_.end());
   served_in_flight_ += served ? 1 : 0;
-  overdrawn_ += flights_.back().beyond_window ? 1 : 0;
+  overdrawn_ += running_calls_.back().beyond_window ? 1 : 0;
   party.waiting.pop_front();
-  ++party.flying;
+  ++party.in_flight;
   reorder(party);
-  return flights_.back();
+  return running_calls_.back();
 }
 
-void Origin::note(Flight& flight, const Progress& progress, Time now, std::size_t ceiling) {
-  const Progress before = std::exchange(flight.progress, progress);
+void Origin::note(RunningCall& running, const Progress& progress, Time now, std::size_t ceiling) {
+  const Progress before = std::exchange(running.progress, progress);
   const bool answered_now = progress.status != 0 && before.status == 0;
   const std::uint64_t moved =
       progress.bytes - std::min(before.bytes, progress.bytes) + (answered_now ? head_bytes : 0);
   moved_ += moved;
-  if (flight.moving && progress.status != 0) {
-    flight.moving = flight.recalled = flight.call->has_reservation = false;
+  if (running.moving && progress.status != 0) {
+    running.moving = running.recalled = running.call->has_reservation = false;
     if (reserved_ != 0) --reserved_;
   }
   if (moved != 0) last_moved_ = now;
-  if (moved != 0 || progress.paused_for != Window::Duration()) flight.last_moved = now;
+  if (moved != 0 || progress.paused_for != Window::Duration()) running.last_moved = now;
 
   if (progress.served && !before.served) {
     ++served_in_flight_;
-    note_admission(flight, now);
+    note_admission(running, now);
   } else if (before.served && !progress.served) {  // libcurl found it closed, and opens another.
-    if (served_in_flight_-- == flying()) last_admission_ = now;
+    if (served_in_flight_-- == in_flight()) last_admission_ = now;
   }
   if (progress.status / 100 != 2 && progress.status / 100 != 3) return;
   // The first answer on a connection may have waited in a queue.
   if (answered_now && (before.served || window_.latency() == Window::Duration())) {
     window_.note_latency(progress.latency);
   }
-  if (!flight.was_prompt && progress.bytes >= telling_bytes) {
-    flight.was_prompt =
-        window_.note_progress(now, progress.bytes, now - flight.started, load(ceiling));
+  if (!running.was_prompt && progress.bytes >= telling_bytes) {
+    running.was_prompt =
+        window_.note_progress(now, progress.bytes, now - running.started, load(ceiling));
   }
 }
 
-void Origin::note_admission(const Flight& flight, Time now) {
+void Origin::note_admission(const RunningCall& running, Time now) {
   last_admission_ = now;
   test_interval_ = {};
   has_served_many_ = has_served_many_ || served() >= Window::many;
   if (slots_freed_ != 0) --slots_freed_;
   if (queueing_ == Queueing::yes) return;
   const bool confirmed = queueing_ == Queueing::tested && now - last_test_ <= window_.patience() &&
-                         flight.started + window_.patience() <= last_test_;
+                         running.started + window_.patience() <= last_test_;
   if (confirmed) {
     window_.fall(now, served_at_test_);
     queueing_ = Queueing::yes;
@@ -125,11 +125,11 @@ void Origin::note_admission(const Flight& flight, Time now) {
   }
 }
 
-bool Origin::land(Flight& flight, Ending ending, Time now, std::size_t ceiling) {
-  const std::size_t others = flying() - 1;
-  const bool turned_away = ending == Ending::broken && flight.on_new_connection &&
-                           flight.progress.status == 0 && others + idle != 0;
-  const bool frees_slot = flight.recalled && !flight.moving;
+bool Origin::end_call(RunningCall& running, Ending ending, Time now, std::size_t ceiling) {
+  const std::size_t others = in_flight() - 1;
+  const bool turned_away = ending == Ending::broken && running.on_new_connection &&
+                           running.progress.status == 0 && others + idle != 0;
+  const bool frees_slot = running.recalled && !running.moving;
   if (frees_slot) last_recall_ = now;
   if (ending == Ending::answered) last_answered_ = now;
   if (turned_away) {
@@ -143,20 +143,20 @@ bool Origin::land(Flight& flight, Ending ending, Time now, std::size_t ceiling) 
     }
   } else if (ending == Ending::broken || ending == Ending::throttled) {
     // At the end of a transfer few are left, which says nothing about how many were too many.
-    const bool first = window_.last_fall() < flight.started;
-    const std::size_t beside = first ? std::max(others, flight.others_at_start) : others;
+    const bool first = window_.last_fall() < running.started;
+    const std::size_t beside = first ? std::max(others, running.others_at_start) : others;
     if (beside != 0) window_.fall(now, beside);
-  } else if (ending == Ending::answered && !flight.was_prompt) {
-    window_.note_progress(now, flight.progress.bytes, now - flight.started, load(ceiling));
+  } else if (ending == Ending::answered && !running.was_prompt) {
+    window_.note_progress(now, running.progress.bytes, now - running.started, load(ceiling));
   }
-  overdrawn_ -= flight.beyond_window ? 1 : 0;
-  served_in_flight_ -= flight.progress.served ? 1 : 0;
+  overdrawn_ -= running.beyond_window ? 1 : 0;
+  served_in_flight_ -= running.progress.served ? 1 : 0;
   if (frees_slot && wants_sacrifice()) note_sacrifice(now);
-  Party& party = *flight.party;
-  if (ending == Ending::answered && party.flying > 1) last_freed = now;
-  const bool is_to_blame = party.flying == 1 && has_shut_out(*flight.call, now);
-  flights_.erase(flight.self);
-  if (--party.flying == 0) party.waiting_since = now;
+  Party& party = *running.party;
+  if (ending == Ending::answered && party.in_flight > 1) last_freed = now;
+  const bool is_to_blame = party.in_flight == 1 && has_shut_out(*running.call, now);
+  running_calls_.erase(running.self);
+  if (--party.in_flight == 0) party.waiting_since = now;
   reorder(party);
   last_used = now;
   if (unheard() == 0) queueing_ = Queueing::no;
@@ -168,10 +168,11 @@ bool Origin::has_shut_out(const Call& call, Time now) const noexcept {
          now - std::max(*call.first_turned_away, last_answered_) > call.channel().stall_timeout;
 }
 
-bool Origin::reserve_connection_of(const Flight& flight, Time now) {
+bool Origin::reserve_connection_of(const RunningCall& running, Time now) {
   if (unheard() == 0) return false;
   const auto is_small = [&](const Party& party) {
-    return party.flying <= most_moved_of_transfer && party.flying + 2 <= flight.party->flying;
+    return party.in_flight <= most_moved_of_transfer &&
+           party.in_flight + 2 <= running.party->in_flight;
   };
   const auto reserve_for = [&](Call& call) {
     call.has_reservation = true;
@@ -179,7 +180,7 @@ bool Origin::reserve_connection_of(const Flight& flight, Time now) {
     reserved_until_ = now + longest_reservation;
   };
   bool has_queue = false;
-  for (Flight& other : flights_) {  // The oldest first.
+  for (RunningCall& other : running_calls_) {  // The oldest first.
     if (other.progress.served) continue;
     has_queue = has_queue || now - other.started > 2 * window_.spread();
     if (!has_queue) return false;
@@ -233,11 +234,11 @@ void Origin::review(Time now, std::size_t ceiling) {
 }
 
 void Origin::recall_starved(Time now) {
-  std::size_t staying = flying();
-  for (Flight& flight : flights_) {
-    if (!flight.is_resumable()) continue;
-    if (last_moved_ - flight.last_moved < starved_after + window_.patience()) continue;
-    flight.recalled = true;
+  std::size_t staying = in_flight();
+  for (RunningCall& running : running_calls_) {
+    if (!running.is_resumable()) continue;
+    if (last_moved_ - running.last_moved < starved_after + window_.patience()) continue;
+    running.recalled = true;
     window_.fall(now, --staying);
   }
 }
@@ -248,18 +249,20 @@ void Origin::recall_for_queued(Time now) {
   std::size_t recalled = 0;
   const Party* neediest = nullptr;
   bool overdue = false;
-  for (const Flight& flight : flights_) {
-    recalled += flight.recalled ? 1 : 0;
-    if (flight.progress.served) continue;
-    overdue = overdue || now - std::max(flight.started, last_freed) > longest_queueing;
-    if (neediest == nullptr || flight.party->flying < neediest->flying) neediest = flight.party;
+  for (const RunningCall& running : running_calls_) {
+    recalled += running.recalled ? 1 : 0;
+    if (running.progress.served) continue;
+    overdue = overdue || now - std::max(running.started, last_freed) > longest_queueing;
+    if (neediest == nullptr || running.party->in_flight < neediest->in_flight)
+      neediest = running.party;
   }
   if (neediest == nullptr) return;
-  for (Flight& flight : flights_) {
+  for (RunningCall& running : running_calls_) {
     if (recalled >= sacrifices_due_) return;
-    const std::size_t share = flight.party->flying;
-    if (!flight.is_resumable() || share < 2 || (!overdue && share < neediest->flying + 2)) continue;
-    flight.recalled = true;
+    const std::size_t share = running.party->in_flight;
+    if (!running.is_resumable() || share < 2 || (!overdue && share < neediest->in_flight + 2))
+      continue;
+    running.recalled = true;
     ++recalled;
   }
 }
@@ -290,7 +293,7 @@ Window::Duration Origin::unheard_for(Time now) const {
 }
 
 Window::Load Origin::load(std::size_t ceiling) const noexcept {
-  return {flying(), served(), ceiling, moved_};
+  return {in_flight(), served(), ceiling, moved_};
 }
 
 }  // namespace headrace::storage::remote

@@ -19,7 +19,7 @@ class Origin;
 struct Party {
   const void* key = nullptr;  ///< Null for the urgent calls of all transfers.
   std::deque<std::shared_ptr<Call>> waiting = {};
-  std::size_t flying = 0;
+  std::size_t in_flight = 0;
   Window::Time waiting_since = {};
   std::optional<Window::Time> held_until = {};  ///< At the server's wish.
   bool has_waited_long = false;
@@ -38,13 +38,13 @@ struct Progress {
 
 /// A call's turn on a connection. Those two belong to the loop that serves it, and the rest to the
 /// dispatcher.
-struct Flight {
+struct RunningCall {
   std::shared_ptr<Call> call;
   std::unique_ptr<Connection> connection = {};  ///< Null if it needs a new one.
 
   Origin* origin = nullptr;
   Party* party = nullptr;
-  std::list<Flight>::iterator self = {};
+  std::list<RunningCall>::iterator self = {};
   Window::Time started = {};
   Window::Time last_moved = {};
   std::size_t others_at_start = 0;
@@ -59,7 +59,7 @@ struct Flight {
   bool is_resumable() const noexcept { return progress.status == 206 && !recalled; }
 };
 
-/// How a flight has ended.
+/// How a running call has ended.
 enum class Ending : std::uint8_t {
   answered,
   throttled,  ///< 429 or 503.
@@ -74,11 +74,11 @@ class Origin {
   using Dropped = std::vector<std::shared_ptr<Call>>;
 
   const Window& window() const noexcept { return window_; }
-  std::list<Flight>& flights() noexcept { return flights_; }
-  std::size_t flying() const noexcept { return flights_.size(); }
+  std::list<RunningCall>& running_calls() noexcept { return running_calls_; }
+  std::size_t in_flight() const noexcept { return running_calls_.size(); }
   std::size_t served() const noexcept { return served_in_flight_ + idle; }
   bool has_served_many() const noexcept { return has_served_many_; }
-  /// The flights that were started although the window was full.
+  /// The running calls that were started although the window was full.
   std::size_t overdrawn() const noexcept { return overdrawn_; }
   bool is_busy() const noexcept { return !parties_.empty(); }
   /// Whether it has no free connection, and is given a moment before a new one is tried.
@@ -89,10 +89,10 @@ class Origin {
   /// A call that has had a turn goes before the others of its party.
   void queue(std::shared_ptr<Call> call, bool again, Time now, std::optional<Time> held_until);
   /// For the first call of `next()`.
-  Flight& launch(std::unique_ptr<Connection> connection, Time now);
-  void note(Flight& flight, const Progress& progress, Time now, std::size_t ceiling);
-  /// Destroys the flight. Returns whether the server turned it away while it served others.
-  bool land(Flight& flight, Ending ending, Time now, std::size_t ceiling);
+  RunningCall& start_call(std::unique_ptr<Connection> connection, Time now);
+  void note(RunningCall& running, const Progress& progress, Time now, std::size_t ceiling);
+  /// Destroys the running call. Returns whether the server turned it away while it served others.
+  bool end_call(RunningCall& running, Ending ending, Time now, std::size_t ceiling);
 
   /// Takes the calls that nobody wants out of the queues, or else `all`. Returns how many wait.
   std::size_t sift(Time now, bool all, Dropped& dropped);
@@ -104,9 +104,9 @@ class Origin {
   bool wants_room(Time now) const noexcept;
   /// One has been closed for either reason, and is no longer counted.
   void note_sacrifice(Time now);
-  /// Keeps the connection of a flight that is about to land for a small transfer, if one would
+  /// Keeps the connection of a running call that is about to end for a small transfer, if one would
   /// else be behind others in the server's queue. Returns whether it has.
-  bool reserve_connection_of(const Flight& flight, Time now);
+  bool reserve_connection_of(const RunningCall& running, Time now);
   /// Its idle connections that are kept for such calls.
   std::size_t reserved() const noexcept { return reserved_; }
   /// Whether the server has turned that call away for too long to blame the few other requests.
@@ -121,16 +121,16 @@ class Origin {
 
  private:
   Window::Load load(std::size_t ceiling) const noexcept;
-  std::size_t unheard() const noexcept { return flying() - served_in_flight_; }
+  std::size_t unheard() const noexcept { return in_flight() - served_in_flight_; }
   void reorder(Party& party);
-  void note_admission(const Flight& flight, Time now);
+  void note_admission(const RunningCall& running, Time now);
   void recall_starved(Time now);
   void recall_for_queued(Time now);
 
   Window window_;
   std::unordered_map<const void*, Party> parties_;
   Turns<Party> turns_;
-  std::list<Flight> flights_;
+  std::list<RunningCall> running_calls_;
   std::size_t served_in_flight_ = 0;
   std::size_t overdrawn_ = 0;
   std::uint64_t moved_ = 0;

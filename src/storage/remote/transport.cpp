@@ -27,25 +27,25 @@ constexpr unsigned reserve_divisor = 16;
 class ForkBarrier {
  public:
   std::unique_lock<std::mutex> enter(std::size_t loop) {
-    const std::lock_guard in_turn(turnstile_);  // Or busy loops could keep a fork out for ever.
+    const std::lock_guard in_turn(entry_mutex_);  // Or busy loops could keep a fork out for ever.
     return std::unique_lock(awake_[loop]);
   }
   void close() {
-    turnstile_.lock();
+    entry_mutex_.lock();
     for (std::mutex& mutex : awake_) mutex.lock();
   }
   void open() {
     for (std::mutex& mutex : awake_) mutex.unlock();
-    turnstile_.unlock();
+    entry_mutex_.unlock();
   }
 
  private:
-  std::mutex turnstile_;
+  std::mutex entry_mutex_;
   std::array<std::mutex, most_sink_threads> awake_;
 };
 constinit ForkBarrier barrier;
 
-struct Loops : Crew {
+struct Loops : LoopGroup {
   std::mutex starting;
   std::mutex budgets_mutex;
   base::Highest budgets;

@@ -52,7 +52,7 @@ bool Window::note_progress(Time now, std::uint64_t bytes, Duration taken,
   if (in_seconds(taken) > allowed) return false;
   // Counted from the connections that are served, as the others may be lying in a queue.
   std::size_t to = std::min(size_ + 3, step_from(load.served, 4));
-  const std::size_t sharing = std::min(load.served, load.flying);
+  const std::size_t sharing = std::min(load.served, load.in_flight);
   if (!wary() && sharing >= many &&
       static_cast<double>(bytes) > leap * prompt_rate * in_seconds(taken - least_latency_)) {
     to = std::max(to, leap * sharing);
@@ -80,10 +80,10 @@ void Window::fall(Time now, std::size_t to) noexcept {
 
 void Window::review(Time now, const Load& load) noexcept {
   // There are too few requests for the whole experiment, but enough for a smaller one.
-  if (trial_ && 4 * load.flying < 3 * size_ && 2 * load.flying >= 3 * trial_->size_before) {
-    size_ = load.flying;
+  if (trial_ && 4 * load.in_flight < 3 * size_ && 2 * load.in_flight >= 3 * trial_->size_before) {
+    size_ = load.in_flight;
   }
-  if (4 * load.flying < 3 * size_) {  // Such a sample would say nothing about the window.
+  if (4 * load.in_flight < 3 * size_) {  // Such a sample would say nothing about the window.
     if (trial_) size_ = trial_->size_before;
     trial_.reset();
     sample_.reset();
@@ -99,7 +99,8 @@ void Window::review(Time now, const Load& load) noexcept {
     sample_.reset();
     if (wary()) return;
     size_ = std::max(size_, std::min({2 * size_, widest_in_silence, load.ceiling}));
-  } else if (moved >= sample_bytes * load.flying || taken >= std::max(longest_sample, patience())) {
+  } else if (moved >= sample_bytes * load.in_flight ||
+             taken >= std::max(longest_sample, patience())) {
     sample_.reset();
     judge(now, static_cast<double>(moved) / in_seconds(taken), load);
   }
@@ -121,7 +122,8 @@ void Window::judge(Time now, double rate, const Load& load) noexcept {
   }
   const std::size_t to = std::min(step_from(size_, factor), load.ceiling);
   // With more in flight than it allows, the rate is that of an earlier size.
-  if (now < std::max(next_trial_, calm_until_) || to <= size_ || load.flying > size_ + size_ / 4) {
+  if (now < std::max(next_trial_, calm_until_) || to <= size_ ||
+      load.in_flight > size_ + size_ / 4) {
     return;
   }
   trial_ = {size_, rate};

@@ -24,7 +24,7 @@ class Window {
 
   /// What an origin is doing.
   struct Load {
-    std::size_t flying = 0;
+    std::size_t in_flight = 0;
     std::size_t served = 0;   ///< Open connections on which it has answered.
     std::size_t ceiling = 0;  ///< The most that the process allows.
     std::uint64_t moved = 0;  ///< Bytes, ever.
