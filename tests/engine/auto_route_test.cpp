@@ -13,10 +13,9 @@
 namespace headrace::test {
 namespace {
 
-#define NEEDS_LOCAL_DISK()                                                                   \
-  SKIP_UNLESS(                                                                               \
-      storage::local::is_on_local_disk(storage::local::Handle::open_for_reading(path).fd()), \
-      "TMPDIR is not on a local disk")
+#define NEEDS_LOCAL_DISK()                                                                  \
+  SKIP_UNLESS(storage::local::Handle::open_for_reading(path).file_system().is_local_disk(), \
+              "TMPDIR is not on a local disk")
 
 /// A transfer that stays in flight until it is released, and so keeps warming from starting.
 struct Busy {

@@ -54,8 +54,8 @@ auto allocate_block(std::size_t size) {
 }  // namespace
 
 DirectIo::DirectIo(const Handle& file, const WriteLocks& locks, bool writes)
-    : file_(file), locks_(locks), is_shared_(writes && is_shared(file.fd())) {
-  if (lives_in_memory(file.fd())) {
+    : file_(file), locks_(locks), is_shared_(writes && file.file_system().is_shared()) {
+  if (file.file_system().lives_in_memory()) {
     refuse(EINVAL, base::format("O_DIRECT is impossible on {}, which lives in the page cache",
                                 file_system_name(file.fd())));
     return;

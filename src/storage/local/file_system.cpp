@@ -29,14 +29,19 @@ std::string line_after(const std::string& path, const std::string& prefix) {
 
 }  // namespace
 
-bool lives_in_memory(int fd) {
+FileSystem FileSystem::of(int fd) {
+  const int pending = errno;
   struct statfs status = {};
-  if (fstatfs(fd, &status) != 0) return false;
-  const auto type = static_cast<unsigned>(status.f_type);
-  return type == TMPFS_MAGIC || type == RAMFS_MAGIC || type == HUGETLBFS_MAGIC;
+  const bool is_known = fstatfs(fd, &status) == 0;
+  errno = pending;
+  return {is_known ? static_cast<std::uint32_t>(status.f_type) : 0};
 }
 
-bool is_shared(int fd) {
+bool FileSystem::lives_in_memory() const {
+  return magic == TMPFS_MAGIC || magic == RAMFS_MAGIC || magic == HUGETLBFS_MAGIC;
+}
+
+bool FileSystem::is_shared() const {
   constexpr unsigned zfs = 0x2FC12FC1;
   constexpr unsigned bcachefs = 0xCA451A4E;
   constexpr std::array<unsigned, 9> on_this_machine = {EXT4_SUPER_MAGIC,
@@ -48,19 +53,22 @@ bool is_shared(int fd) {
                                                        RAMFS_MAGIC,
                                                        zfs,
                                                        bcachefs};
-  const int pending = errno;
-  struct statfs status = {};
-  const bool is_known = fstatfs(fd, &status) == 0;
-  errno = pending;
-  return !is_known ||
-         std::ranges::count(on_this_machine, static_cast<unsigned>(status.f_type)) == 0;
+  return std::ranges::count(on_this_machine, magic) == 0;
 }
 
-bool is_on_local_disk(int fd) { return !is_shared(fd) && !lives_in_memory(fd); }
+bool FileSystem::is_generated() const {
+  constexpr std::array<unsigned, 6> generated = {PROC_SUPER_MAGIC,   SYSFS_MAGIC,
+                                                 CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC,
+                                                 DEBUGFS_MAGIC,      TRACEFS_MAGIC};
+  return std::ranges::count(generated, magic) != 0;
+}
 
-bool can_start_write_back(int fd) {
-  struct statfs status = {};
-  return fstatfs(fd, &status) == 0 && status.f_type != OVERLAYFS_SUPER_MAGIC;
+bool FileSystem::is_ext4_or_xfs() const {
+  return magic == EXT4_SUPER_MAGIC || magic == XFS_SUPER_MAGIC;
+}
+
+bool FileSystem::can_start_write_back() const {
+  return magic != 0 && magic != OVERLAYFS_SUPER_MAGIC;
 }
 
 std::string file_system_name(int fd) {

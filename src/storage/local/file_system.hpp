@@ -1,20 +1,29 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace headrace::storage::local {
 
-/// Whether the file system of `fd` has no storage but the page cache.
-bool lives_in_memory(int fd);
+/// What follows from the type of a file system.
+struct FileSystem {
+  std::uint32_t magic = 0;  ///< As `statfs` gives it, or 0 if that fails.
 
-/// Whether the file system of `fd` may be served by another machine or by a program. Keeps `errno`.
-bool is_shared(int fd);
+  /// Keeps `errno`.
+  static FileSystem of(int fd);
 
-/// Whether the file system of `fd` is neither shared nor in memory.
-bool is_on_local_disk(int fd);
-
-/// Whether `sync_file_range` reaches the pages of `fd`. On overlayfs it does nothing.
-bool can_start_write_back(int fd);
+  /// Whether it has no storage but the page cache.
+  bool lives_in_memory() const;
+  /// Whether it may be served by another machine or by a program.
+  bool is_shared() const;
+  bool is_local_disk() const { return !is_shared() && !lives_in_memory(); }
+  /// Whether the kernel makes its files as they are read, so that they have no size.
+  bool is_generated() const;
+  /// These two are sure to count their blocks exactly, and to keep a file's pages themselves.
+  bool is_ext4_or_xfs() const;
+  /// Whether `sync_file_range` reaches its pages. On overlayfs it does nothing.
+  bool can_start_write_back() const;
+};
 
 /// The type of the file system of `fd` as `mount` shows it, or "unknown".
 std::string file_system_name(int fd);

@@ -1,9 +1,9 @@
 #include "storage/local/handle.hpp"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/stat.h>
-#include <sys/statfs.h>
+
+#include <atomic>
 
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
@@ -20,18 +20,6 @@ struct stat status_of(int fd, const std::string& location) {
   struct stat status = {};
   if (fstat(fd, &status) != 0) base::fail_io(errno, "inspect", location);
   return status;
-}
-
-/// Such a file would seem empty, whatever it holds.
-void refuse_if_generated(int fd, const std::string& location) {
-  struct statfs system = {};
-  if (fstatfs(fd, &system) != 0) return;
-  for (const auto type : {PROC_SUPER_MAGIC, SYSFS_MAGIC, CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC,
-                          DEBUGFS_MAGIC, TRACEFS_MAGIC}) {
-    if (system.f_type != type) continue;
-    base::fail_io(EINVAL, "open", location,
-                  "the kernel makes it as it is read, so it has no size: use a regular file");
-  }
 }
 
 }  // namespace
@@ -79,7 +67,10 @@ Handle::Handle(base::Descriptor descriptor, std::string path, std::string locati
     : descriptor_(std::move(descriptor)), path_(std::move(path)), location_(std::move(location)) {
   const struct stat status = status_of(fd(), location_);
   require_regular(status.st_mode, location_);
-  if (status.st_size == 0) refuse_if_generated(fd(), location_);
+  if (status.st_size == 0 && file_system().is_generated()) {
+    base::fail_io(EINVAL, "open", location_,
+                  "the kernel makes it as it is read, so it has no size: use a regular file");
+  }
   identity_ = {status.st_dev, status.st_ino};
 }
 
@@ -88,6 +79,12 @@ Handle Handle::open_for_reading(const std::string& path) {
   base::Descriptor descriptor = open_descriptor(AT_FDCWD, path, O_RDONLY);
   if (!descriptor) base::fail_io(errno, "open", path);
   return {std::move(descriptor), path, path};
+}
+
+FileSystem Handle::file_system() const {
+  const std::atomic_ref magic(magic_);
+  if (magic == 0) magic = FileSystem::of(fd()).magic;
+  return {magic};
 }
 
 struct stat Handle::status() const { return status_of(fd(), location_); }

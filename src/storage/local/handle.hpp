@@ -8,6 +8,7 @@
 
 #include "base/descriptor.hpp"
 #include "storage/backend.hpp"
+#include "storage/local/file_system.hpp"
 
 namespace headrace::storage::local {
 
@@ -28,6 +29,8 @@ class Handle {
   int fd() const noexcept { return descriptor_.get(); }
   const std::string& location() const noexcept { return location_; }
   Identity identity() const noexcept { return identity_; }
+  /// Asked for only once: ext4 answers by adding up counters under locks that all its files share.
+  FileSystem file_system() const;
   struct stat status() const;
   std::uint64_t size() const { return static_cast<std::uint64_t>(status().st_size); }
 
@@ -53,6 +56,7 @@ class Handle {
   std::string path_;
   std::string location_;
   Identity identity_;
+  mutable std::uint32_t magic_ = 0;  // Accessed atomically. A std::atomic could not be moved.
 };
 
 /// Opens without waiting for the other end of a pipe. Empty on failure, with `errno` set.

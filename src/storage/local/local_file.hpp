@@ -7,11 +7,11 @@
 #include "storage/extras.hpp"
 #include "storage/local/change_count.hpp"
 #include "storage/local/cufile_io.hpp"
+#include "storage/local/extent_io.hpp"
 #include "storage/local/handle.hpp"
 #include "storage/local/opening.hpp"
 #include "storage/local/pending_name.hpp"
 #include "storage/local/policy.hpp"
-#include "storage/local/read_openings.hpp"
 #include "storage/local/write_locks.hpp"
 
 namespace headrace::storage::local {
@@ -37,8 +37,8 @@ class LocalFile final : public Backend,
   void submit(const Access& access, Submission& submission) override;
   Version version() override;
   base::Mapping map(std::uint64_t offset, std::uint64_t size) override;
-  void stop_reading_ahead() noexcept override;
-  void resume_reading_ahead() noexcept override;
+  void stop_reading_ahead() noexcept override { io_.stop_reading_ahead(); }
+  void resume_reading_ahead() noexcept override { io_.resume_reading_ahead(); }
   std::shared_ptr<const cuda::CufileHandle> cufile() override;
   std::shared_ptr<const cuda::CufileHandle> own_cufile() const override;
   void note_change() override { ++*changes_; }
@@ -48,7 +48,7 @@ class LocalFile final : public Backend,
   /// Reports what a file system holds back until a file is closed.
   void flush() const;
 
-  const DirectIo& direct() override;
+  const DirectIo& direct() override { return io_.direct(); }
   bool on_bucket_mount() override;
   Cached cached(const Pattern& pattern) override;
   CacheFacts cache_facts(const Pattern& pattern) override;
@@ -61,14 +61,6 @@ class LocalFile final : public Backend,
   Handle open_handle(const Opening& opening);
   void require_route();
   bool needs_locks() const;
-  void read_buffered(std::span<const Extent> extents, std::byte* base) const;
-  void read_in_order(std::span<const Extent> extents, std::byte* base);
-  void write_buffered(std::span<const Extent> extents, std::byte* base) const;
-  void start_write_back(std::span<const Extent> extents) const;
-  Route read(Route route, const Extent& extent, std::byte* base);
-  void write(const Extent& extent, std::byte* base, base::RouteBytes& moved);
-  template <class Call>
-  Route try_direct(Call call);
 
   Route route_;
   bool writes_;
@@ -78,10 +70,10 @@ class LocalFile final : public Backend,
   WriteLocks locks_;
   ChangeCount changes_ = change_count_of(file_.identity());
   std::atomic<Mount> mount_ = Mount::unknown;
-  ReadOpenings openings_{file_};
-  base::Lazy<DirectIo> direct_;
+  ExtentIo io_{file_, locks_, route_, writes_};
   base::Lazy<CufileIo> cufile_;
-  std::atomic<int> exact_readers_ = 0;  // Those who have stopped the reading ahead.
+  /// How far from its start an atomic file has its room. Nobody else can take that away.
+  std::atomic<std::uint64_t> reserved_ = 0;
   std::atomic<bool> name_synced_ = false;
   std::atomic<int> sync_failure_ = 0;
 };

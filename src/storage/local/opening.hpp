@@ -4,6 +4,7 @@
 #include <string>
 
 #include "headrace/route.hpp"
+#include "storage/local/handle.hpp"
 
 namespace headrace::storage::local {
 
@@ -20,5 +21,9 @@ struct Opening {
   bool empties = false;
   bool atomic = false;
 };
+
+/// Opens the file under its own name, as all but an atomic write do. Sets `created_at` to its
+/// anchored path if that has made the file.
+Handle open_in_place(const Opening& opening, std::string& created_at);
 
 }  // namespace headrace::storage::local

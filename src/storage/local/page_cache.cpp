@@ -67,7 +67,7 @@ void evict(const std::filesystem::path& path, Range range) {
                                        static_cast<off_t>(end - start), POSIX_FADV_DONTNEED)) {
       base::fail_io(code, "evict", path);
     }
-    if (storage::local::count_cached(file.fd(), edges) == 0U) break;
+    if (storage::local::count_cached(file, edges) == 0U) break;
   }
 }
 

@@ -1,7 +1,6 @@
 #include "storage/local/reservation.hpp"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/statfs.h>
 
 #include <shared_mutex>
@@ -41,8 +40,7 @@ std::uint64_t bytes_held(const struct stat& status) {
 // are sure to count exactly, and to compress nothing.
 bool surely_lacks_room(const Handle& file, Bounds range) {
   struct statfs system = {};
-  if (fstatfs(file.fd(), &system) != 0) return false;
-  if (system.f_type != EXT4_SUPER_MAGIC && system.f_type != XFS_SUPER_MAGIC) return false;
+  if (!file.file_system().is_ext4_or_xfs() || fstatfs(file.fd(), &system) != 0) return false;
   const std::uint64_t free = system.f_bfree * static_cast<std::uint64_t>(system.f_bsize);
   return range.end - range.start > free &&
          range.end - range.start - free > bytes_held(file.status());
@@ -92,7 +90,7 @@ void give_back_blocks(const Handle& file, const WriteLocks& locks, Bounds range)
            {std::max(range.start, size), range.end});
   // ext4 punches nothing beyond the end, but frees it all when the file is cut to its own size. On
   // a shared file system that size may be out of date.
-  if (is_shared(fd) || fstat(fd, &status) != 0 || bytes_held(status) == 0) return;
+  if (file.file_system().is_shared() || fstat(fd, &status) != 0 || bytes_held(status) == 0) return;
   base::retrying([&] { return ftruncate(fd, status.st_size); });
 }
 

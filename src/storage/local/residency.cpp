@@ -3,8 +3,10 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <vector>
 
@@ -30,10 +32,29 @@ bool tells_the_truth(int fd) {
   return mapping && is_cached(mapping.data()) == false;
 }
 
+// Each mapping takes a lock of the whole process, for which the threads that ask about many files
+// would queue. But cachestat needs Linux 6.5, and on overlayfs it answers for the wrong file.
+std::optional<std::size_t> count_without_mapping(int fd, std::span<const std::uint64_t> offsets) {
+  constexpr long cachestat = 451;  // On every architecture. Older C libraries lack the name.
+  std::size_t count = 0;
+  for (const std::uint64_t offset : offsets) {
+    const std::array<std::uint64_t, 2> range = {offset, 1};
+    std::array<std::uint64_t, 5> pages = {};  // The cached ones come first.
+    if (syscall(cachestat, fd, range.data(), pages.data(), 0) != 0) return {};
+    if (pages[0] != 0) ++count;
+  }
+  return count;
+}
+
 }  // namespace
 
-std::optional<std::size_t> count_cached(int fd, std::span<const std::uint64_t> offsets) {
+std::optional<std::size_t> count_cached(const Handle& file,
+                                        std::span<const std::uint64_t> offsets) {
   if (offsets.empty()) return 0;
+  const int fd = file.fd();
+  if (file.file_system().is_ext4_or_xfs()) {
+    if (const auto count = count_without_mapping(fd, offsets)) return count;
+  }
   const std::uint64_t page = base::page_size();
   const std::uint64_t start = base::align_down(offsets.front(), page);
   const auto mapping = base::Mapping::of_file(fd, start, offsets.back() + 1 - start);

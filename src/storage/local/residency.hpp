@@ -4,13 +4,14 @@
 #include <optional>
 #include <span>
 
+#include "storage/local/handle.hpp"
+
 namespace headrace::storage::local {
 
-// These ask through a mapping and not with cachestat, which on overlayfs answers for the wrong
-// file. They read nothing, and give no answer where the kernel would not tell the truth.
+// These read nothing, and give no answer where the kernel would not tell the truth.
 
 /// How many of the pages that hold these ascending offsets are cached.
-std::optional<std::size_t> count_cached(int fd, std::span<const std::uint64_t> offsets);
+std::optional<std::size_t> count_cached(const Handle& file, std::span<const std::uint64_t> offsets);
 
 /// How many of `count` pages from page number `first` are cached.
 std::optional<std::uint64_t> count_cached_pages(int fd, std::uint64_t first, std::uint64_t count);

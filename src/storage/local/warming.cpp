@@ -198,7 +198,7 @@ void warm_later(const Handle& file, Bounds range) {
   FileRange read = {.file = FileVersion::of(file.status()),
                     .range = {base::align_down(range.start, base::page_size()),
                               base::align_up(range.end, base::page_size())}};
-  const bool on_local_disk = is_on_local_disk(file.fd());
+  const bool on_local_disk = file.file_system().is_local_disk();
   if (on_local_disk) {
     // A name, unlike a descriptor, keeps neither a removed file's space nor its mount.
     std::error_code error;
