@@ -21,7 +21,7 @@ find_package(EXPAT QUIET)
 if(NOT TARGET EXPAT::EXPAT)
   headrace_missing(Expat libexpat1-dev)
 endif()
-# libcrypto and libcurl are opened at first use, so only their headers are needed.
+# libcrypto, libcurl and libzip are opened at first use, so only their headers are needed.
 find_path(HEADRACE_OPENSSL_INCLUDE_DIR openssl/evp.h DOC "The folder of openssl/evp.h")
 if(NOT HEADRACE_OPENSSL_INCLUDE_DIR)
   headrace_missing(openssl/evp.h libssl-dev)
@@ -30,6 +30,11 @@ find_path(HEADRACE_CURL_INCLUDE_DIR curl/curl.h DOC "The folder of curl/curl.h")
 if(NOT HEADRACE_CURL_INCLUDE_DIR)
   headrace_missing(curl/curl.h libcurl4-openssl-dev)
 endif()
+find_path(HEADRACE_LIBZIP_INCLUDE_DIR zipconf.h DOC "The folder of libzip's zip.h")
+if(NOT HEADRACE_LIBZIP_INCLUDE_DIR)
+  headrace_missing(libzip libzip-dev)
+endif()
+find_library(HEADRACE_LIBZIP_LIBRARY zip DOC "libzip, for the build tree and for a wheel to carry")
 
 # NVIDIA's PyPI packages come first, as their versions are pinned.
 if(HEADRACE_BUILD_PYTHON)

@@ -27,6 +27,7 @@ have_package() {
     libcurl4-openssl-dev) g++ -E -x c++ -include curl/curl.h /dev/null &>/dev/null ;;
     libexpat1-dev) have_header expat.h ;;
     libssl-dev) have_header openssl/evp.h ;;
+    libzip-dev) have_header zipconf.h ;;
     libfmt-dev) have_header fmt/format.h ;;
     libgmock-dev) have_header gmock/gmock.h ;;
     libgtest-dev) have_header gtest/gtest.h ;;
@@ -60,7 +61,7 @@ need_packages() {
 need_build_packages() {
   need_packages g++ binutils cmake ninja-build python3 python3-dev python3-venv \
     libcli11-dev libcurl4-openssl-dev libexpat1-dev libfmt-dev libgmock-dev libgtest-dev \
-    libssl-dev nlohmann-json3-dev
+    libssl-dev libzip-dev nlohmann-json3-dev
 }
 
 pip_install() { "$python" -m pip install --quiet --no-compile --disable-pip-version-check "$@"; }

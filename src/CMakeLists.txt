@@ -9,7 +9,8 @@ target_link_libraries(headrace_objects
          nlohmann_json::nlohmann_json EXPAT::EXPAT
   PRIVATE headrace_warnings)
 target_include_directories(headrace_objects SYSTEM PUBLIC
-  "${HEADRACE_CURL_INCLUDE_DIR}" "${HEADRACE_OPENSSL_INCLUDE_DIR}")
+  "${HEADRACE_CURL_INCLUDE_DIR}" "${HEADRACE_OPENSSL_INCLUDE_DIR}"
+  "${HEADRACE_LIBZIP_INCLUDE_DIR}")
 headrace_precompile(headrace_objects <cuda.h> <cudaTypedefs.h> <fmt/core.h>)
 headrace_compile_by_folder(headrace_objects)
 headrace_embed_text(headrace_objects cuda/kernels/kernels.ptx kernels_ptx)
@@ -27,3 +28,10 @@ set_target_properties(headrace PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}
   LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib"
   LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+# Lets the build tree find a libzip that was only unpacked somewhere.
+if(HEADRACE_LIBZIP_LIBRARY)
+  cmake_path(GET HEADRACE_LIBZIP_LIBRARY PARENT_PATH libzip_folder)
+  if(NOT libzip_folder IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
+    set_target_properties(headrace PROPERTIES BUILD_RPATH "${libzip_folder}")
+  endif()
+endif()

@@ -46,6 +46,9 @@ class HEADRACE_API Recording {
   void stop() noexcept;
   Report report() const;
 
+  /// Adds a line to the reasons of this thread's recordings, for a choice that no transfer shows.
+  static void note(std::string reason);
+
  private:
   std::shared_ptr<detail::Recorder> recorder_;
 };

@@ -79,6 +79,9 @@ void bind_report(nb::module_& module) {
       });
 
   module.def(
+      "note", [](const nb::str& reason) { Recording::note(to_text(reason)); }, "reason"_a,
+      "Add a line to the reasons of this thread's recordings.");
+  module.def(
       "record", [] { return RecordingBlock(); },
       "Sum the reports of the transfers that this thread submits inside a `with` block.\n\n"
       "`with record() as report` gives a Report in which each transfer, blocking or not,\n"

@@ -122,7 +122,7 @@ void add_access(CLI::App& app, Access& access) {
 
 void add_checkpoint(CLI::App& app, auto& options) {
   app.add_option("PATH", options.location,
-                 "A safetensors file, index or model folder, or a .npy file; also as a URL")
+                 "A file of safetensors, torch.save or .npy, an index, or a folder; also as a URL")
       ->type_name("")
       ->required();
   app.add_option("--variant", options.variant, "Of a model folder's weights, such as fp16")

@@ -1,6 +1,7 @@
 #include "headers.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <filesystem>
 #include <utility>
@@ -8,6 +9,7 @@
 #include "failure.hpp"
 #include "headrace/error.hpp"
 #include "headrace/safetensors.hpp"
+#include "headrace/torch.hpp"
 #include "text.hpp"
 
 namespace headrace::cli {
@@ -30,11 +32,27 @@ std::string first_bytes(const Location& location) {
   }
 }
 
+/// A folder that holds a model in safetensors as well stands for that.
+bool is_dcp_folder(const Location& location) {
+  try {
+    if (!first_bytes(location.child(".metadata")).starts_with('\x80')) return false;
+  } catch (const InvalidArgument&) {  // Such as a URL that can have nothing inside it.
+    return false;
+  }
+  try {
+    safetensors::open(location);
+    return false;
+  } catch (const Error&) {
+    return true;
+  }
+}
+
 /// The name decides where it can, so that a damaged file gets the message of its own format.
-bool looks_like_npy(const Location& location) {
+Format guess_format(const Location& location) {
   const fs::path extension = fs::path(location.name()).extension();
-  if (extension == ".npy" || extension == ".npz") return true;
-  if (extension == ".safetensors" || extension == ".json") return false;
+  if (extension == ".npy" || extension == ".npz") return Format::npy;
+  if (extension == ".safetensors" || extension == ".json") return Format::safetensors;
+  if (extension == ".distcp") return Format::dcp;
   const std::string start = first_bytes(location);
   if (start.starts_with("ARROW1") || start.starts_with("\xff\xff\xff\xff")) {
     throw Failure(ExitCode::failure,
@@ -42,7 +60,9 @@ bool looks_like_npy(const Location& location) {
                             "headrace.arrow.read_ipc in Python, or headrace::arrow in C++",
                             location.name()));
   }
-  return start.starts_with("\x93NUMPY");
+  if (start.starts_with("\x93NUMPY")) return Format::npy;
+  if (start.starts_with("PK\x03\x04")) return Format::torch;
+  return start.empty() && is_dcp_folder(location) ? Format::dcp : Format::safetensors;
 }
 
 std::string format_shape(const Shape& shape) {
@@ -54,19 +74,34 @@ std::string format_shape(const Shape& shape) {
 
 }  // namespace
 
-bool is_npy(const Location& location, const std::string& variant) {
-  if (!looks_like_npy(location)) return false;
-  if (variant.empty()) return true;
-  throw Failure(
-      ExitCode::failure,
-      formatted("{} is a .npy file, and only a model folder has variants", location.name()));
+std::string to_string(Format format) {
+  constexpr std::array names = {"safetensors", "npy", "torch", "dcp"};
+  return names.at(static_cast<std::size_t>(format));
 }
 
-Headers read_headers(const Location& location, bool npy, const std::string& variant) {
-  if (npy) return {{location.name()}, {}, {row_of(location, npy::info(location))}};
-  safetensors::Info info = safetensors::info(location, variant);
+Format format_of(const Location& location, const std::string& variant) {
+  const Format format = guess_format(location);
+  if (format == Format::safetensors || variant.empty()) return format;
+  throw Failure(ExitCode::failure,
+                formatted("{} is {}, and only a model folder has variants", location.name(),
+                          format == Format::npy ? "a .npy file" : "a checkpoint of torch"));
+}
+
+tensors::Checkpoint open_checkpoint(const Location& location, Format format,
+                                    const std::string& variant) {
+  if (format == Format::torch) return torch::open_records(location);
+  if (format == Format::dcp) return torch::open_distributed(location);
+  return safetensors::open(location, variant);
+}
+
+Headers read_headers(const Location& location, Format format, const std::string& variant) {
+  if (format == Format::npy)
+    return {{location.name()}, {}, {row_of(location, npy::info(location))}};
+  tensors::Info info = format == Format::safetensors
+                           ? safetensors::info(location, variant)
+                           : open_checkpoint(location, format, variant).info();
   Headers headers = {std::move(info.files), std::move(info.metadata), {}};
-  for (safetensors::TensorInfo& tensor : info.tensors) {
+  for (tensors::TensorInfo& tensor : info.tensors) {
     headers.tensors.push_back({std::move(tensor.name),
                                tensor.unknown_dtype.value_or(std::string(tensor.dtype.name())),
                                tensor.shape, tensor.nbytes});

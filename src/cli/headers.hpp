@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "headrace/buffer.hpp"
+#include "headrace/checkpoint.hpp"
 #include "headrace/location.hpp"
 #include "headrace/npy.hpp"
 
@@ -25,11 +26,18 @@ struct Headers {
   std::vector<TensorRow> tensors;
 };
 
-/// If not, it is taken for safetensors. Throws Failure for an Arrow file, and for a `variant` of an
-/// array.
-bool is_npy(const Location& location, const std::string& variant);
+enum class Format : std::uint8_t { safetensors, npy, torch, dcp };
 
-Headers read_headers(const Location& location, bool npy, const std::string& variant);
+std::string to_string(Format format);
+
+/// What is nothing else is taken for safetensors. Throws Failure for an Arrow file, and for a
+/// `variant` of another format.
+Format format_of(const Location& location, const std::string& variant);
+
+/// For any format but npy.
+tensors::Checkpoint open_checkpoint(const Location& location, Format format,
+                                    const std::string& variant);
+Headers read_headers(const Location& location, Format format, const std::string& variant);
 TensorRow row_of(const Location& location, const npy::Info& info);
 std::uint64_t bytes_of(const std::vector<TensorRow>& tensors);
 

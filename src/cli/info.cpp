@@ -26,9 +26,9 @@ void print_summary(const InfoFindings& findings) {
 
 ExitCode run(const InfoOptions& options) {
   const Location location = locate(options.location, options.access);
-  const bool npy = is_npy(location, options.variant);
-  const InfoFindings findings = {location.name(), npy ? "npy" : "safetensors",
-                                 read_headers(location, npy, options.variant)};
+  const Format format = format_of(location, options.variant);
+  const InfoFindings findings = {location.name(), to_string(format),
+                                 read_headers(location, format, options.variant)};
   if (options.json) {
     print_json(findings);
   } else {

@@ -6,7 +6,6 @@
 #include "headrace/device.hpp"
 #include "headrace/error.hpp"
 #include "headrace/npy.hpp"
-#include "headrace/safetensors.hpp"
 #include "json.hpp"
 #include "progress.hpp"
 #include "rig.hpp"
@@ -17,8 +16,8 @@ namespace {
 
 constexpr std::size_t kListedTensors = 10;
 
-void require_room(const Location& location, bool npy, const std::string& variant) {
-  const std::uint64_t size = bytes_of(read_headers(location, npy, variant).tensors);
+void require_room(const Location& location, Format format, const std::string& variant) {
+  const std::uint64_t size = bytes_of(read_headers(location, format, variant).tensors);
   if (const std::uint64_t free = available_host_memory(); size > free) {
     throw Failure(ExitCode::failure,
                   formatted("not enough memory for {}: {} needed, {} free", location.name(),
@@ -35,13 +34,13 @@ void load_npy(const Location& location, const Place& place, LoadFindings& findin
   findings.memory.push_back(memory);
 }
 
-void load_checkpoint(const Location& location, const std::string& variant, const Place& place,
-                     ProgressLine& line, LoadFindings& findings) {
+void load_checkpoint(const Location& location, Format format, const std::string& variant,
+                     const Place& place, ProgressLine& line, LoadFindings& findings) {
   const auto show = [&](const Progress& progress) {
     line.show("loading " + location.name(), progress.moved, progress.total);
   };
   for (auto& [name, buffer] :
-       safetensors::load(location, {.device = place, .progress = show, .variant = variant})) {
+       open_checkpoint(location, format, variant).load({.device = place, .progress = show})) {
     findings.tensors.push_back({std::move(name), std::string(buffer.dtype().name()), buffer.shape(),
                                 buffer.span().size()});
     findings.memory.push_back(buffer.span());
@@ -54,17 +53,16 @@ LoadFindings load(const LoadOptions& options) {
   line.show("loading " + location.name());
   // This starts CUDA, which is no part of loading.
   const Place place = Buffer::empty({0}, {.device = choose_place(options.device)}).device();
-  const bool npy = is_npy(location, options.variant);
-  if (place.kind != MemoryKind::device) require_room(location, npy, options.variant);
+  const Format format = format_of(location, options.variant);
+  if (place.kind != MemoryKind::device) require_room(location, format, options.variant);
 
-  LoadFindings findings{.location = location.name(),
-                        .format = npy ? "npy" : "safetensors",
-                        .device = to_string(place)};
+  LoadFindings findings{
+      .location = location.name(), .format = to_string(format), .device = to_string(place)};
   if (place.context) findings.gpu = place.context->device().name();
   const Recording recording;
   const auto start = std::chrono::steady_clock::now();
-  npy ? load_npy(location, place, findings)
-      : load_checkpoint(location, options.variant, place, line, findings);
+  format == Format::npy ? load_npy(location, place, findings)
+                        : load_checkpoint(location, format, options.variant, place, line, findings);
   findings.seconds = Future::Seconds(std::chrono::steady_clock::now() - start).count();
   findings.report = recording.report();
   findings.bytes = bytes_of(findings.tensors);

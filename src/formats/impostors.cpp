@@ -11,7 +11,9 @@ using Signature = std::pair<std::string_view, std::string_view>;
 
 constexpr std::string_view a_pickle = "a pickle, and unpickling can run any code";
 constexpr auto binary_signatures = std::to_array<Signature>({
-    {"PK\x03\x04", "a ZIP archive, such as an .npz file or what torch.save writes"},
+    {"PK\x03\x04",
+     "a ZIP archive, such as an .npz file, or a file of torch.save, which headrace.torch.load "
+     "reads"},
     {"PK\x05\x06", "a ZIP archive, such as an .npz file, with nothing in it"},
     {"\x80\x02", a_pickle},
     {"\x80\x03", a_pickle},
@@ -35,7 +37,17 @@ constexpr auto text_signatures = std::to_array<Signature>({
 
 }  // namespace
 
+bool is_old_torch_file(std::string_view first_bytes) {
+  // It begins with a pickle of this number, after the protocol and perhaps the length of a frame.
+  constexpr std::string_view magic = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+  constexpr std::size_t latest_start = 11;
+  return first_bytes.starts_with('\x80') &&
+         first_bytes.substr(0, latest_start + magic.size()).find(magic) != std::string_view::npos;
+}
+
 std::optional<std::string_view> impostor(std::string_view first_bytes) {
+  if (is_old_torch_file(first_bytes))
+    return "a file of torch.save, which headrace.torch.load reads";
   for (const auto& [signature, what] : binary_signatures) {
     if (first_bytes.starts_with(signature)) return what;
   }

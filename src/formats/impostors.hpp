@@ -13,4 +13,7 @@ inline constexpr std::string_view json_text = "JSON";
 /// chance. The first 64 bytes are enough for all but pages that begin with much white space.
 std::optional<std::string_view> impostor(std::string_view first_bytes);
 
+/// Whether it is what `torch.save` wrote before it used ZIP archives.
+bool is_old_torch_file(std::string_view first_bytes);
+
 }  // namespace headrace::formats

@@ -62,4 +62,10 @@ void Recording::stop() noexcept { recorder_->stopped = true; }
 
 Report Recording::report() const { return recorder_->sum(); }
 
+void Recording::note(std::string reason) {
+  Report note;
+  note.reasons.push_back(std::move(reason));
+  for (const auto& recorder : Recorder::active()) recorder->add(note);
+}
+
 }  // namespace headrace
