@@ -18,10 +18,12 @@ struct Piece {
   /// The call that added it. Spans of two calls may touch and yet be two allocations, which one GPU
   /// copy cannot cover.
   std::uint32_t entry;
+  std::uint32_t target = 0;  ///< The submitter's number for the file.
 };
 
 inline Piece rest_of(const Piece& piece, std::uint64_t taken) {
-  return {piece.offset + taken, piece.size - taken, piece.address + taken, piece.entry};
+  return {piece.offset + taken, piece.size - taken, piece.address + taken, piece.entry,
+          piece.target};
 }
 
 /// Accesses that complete together. It allocates nothing unless some are queued.

@@ -73,6 +73,31 @@ TEST_F(Batches, DestinationsInMemoryMayNotOverlap) {
   EXPECT_EQ(folder.names(), Names{"data"});
 }
 
+TEST_F(Batches, AnOverlapIsFoundAmongManyRows) {
+  constexpr std::uint64_t rows = 100;
+  constexpr std::uint64_t row = 24;
+  RangeList table{Numbers(rows, 0), Numbers(rows, row), {}};
+  for (std::uint64_t i = 0; i < rows; ++i) table.span_offsets.push_back(5 + (i * 37 % rows * row));
+  const auto reading = [&](const RangeList& list) {
+    Batch one;
+    one.read_ranges(path, memory.span(), list.ranges());
+    return one;
+  };
+
+  for (const std::size_t wrong : {0U, 1U, 99U}) {
+    RangeList repeated = table;
+    repeated.span_offsets[wrong] = table.span_offsets[50];
+    RangeList shifted = table;
+    ++shifted.span_offsets[wrong];
+    RangeList longer = table;
+    ++longer.sizes[wrong];
+    for (const RangeList& list : {repeated, shifted, longer}) expect_overlap(reading(list));
+  }
+  expect_overlap(reading(table).read_ranges(path, memory.span(), table.ranges()));
+  expect_overlap(reading(table).write(folder.path("new"), part(100, 1)));
+  EXPECT_EQ(reading(table).submit().result(), rows * row);
+}
+
 TEST_F(Batches, DestinationsInAFileMayNotOverlap) {
   const File file = File::open(path, {.mode = Mode::update});
   const RangeList list{{500, 0, 509}, {10, 10, 10}};

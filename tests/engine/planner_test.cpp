@@ -1,4 +1,4 @@
-// The planner and the grouped of streams do no I/O, so their plans are checked against a model.
+// The planner and the grouping for streams do no I/O, so their plans are checked against a model.
 
 #include "engine/plan/planner.hpp"
 
@@ -10,6 +10,7 @@
 #include <random>
 
 #include "engine/arrays/array_plan.hpp"
+#include "engine/plan/tuning.hpp"
 #include "engine/request/sort.hpp"
 #include "engine/stream/task_groups.hpp"
 #include "memory/staging_pool.hpp"
@@ -177,6 +178,42 @@ TEST(Planner, RandomPlansMoveEveryByteOnceAndStayInTheirSlots) {
       cover(group.whole.segments, placed, by_groups);
     }
     EXPECT_EQ(by_groups.joined(), wanted.joined());
+  }
+}
+
+TEST(Planner, ThreadsThatShareManyPiecesPlanEachOnce) {
+  Runs runs;
+  Coverage wanted;
+  std::uint64_t address = kMemory;
+  for (const std::uint64_t count : {3U, 13'001U, 4095U, 1U, 4096U, 8192U, 2U}) {
+    const auto index = static_cast<std::uint32_t>(runs.size());
+    engine::Run& run = runs.emplace_back(run_of({}, Route::buffered, /*place=*/0));
+    for (std::uint64_t i = 0; i < count; ++i, address += 8 * KiB) {
+      run.pieces.push_back({i * 16 * KiB, 4 * KiB, address, index});
+      wanted.add(index, i * 16 * KiB, address, 4 * KiB);
+    }
+  }
+  Coverage planned;
+  for (const Task& task : plan_tasks(runs, kLimits, {.cores = 4})) {
+    std::vector<Placed> placed;
+    place(runs, task, 0, task.filled, placed);
+    for (const auto& [run, extent] : placed)
+      planned.add(run, extent.offset, extent.at, extent.size);
+  }
+  EXPECT_EQ(planned.joined(), wanted.joined());
+}
+
+TEST(Planner, GivesEachFileOfAPagedCacheToOneTask) {
+  for (const std::uint64_t pages : {16U, 32U, 64U}) {
+    Runs runs(512, run_of({}, Route::buffered, 1, Direction::write));
+    for (std::uint64_t i = 0; i < runs.size() * pages; ++i) {
+      runs[i / pages].pieces.push_back({i % pages * 32 * KiB, 32 * KiB, kMemory + (i * MiB), 0});
+    }
+    std::size_t parts = 0;
+    for (const Task& task : plan_tasks(runs, tune(runs, {.cores = 16}, false).limits)) {
+      parts += task.runs.size();
+    }
+    EXPECT_EQ(parts, runs.size()) << pages;
   }
 }
 

@@ -112,6 +112,25 @@ def test_a_list_that_is_given_again_is_read_again(tmp_path):
     assert [(tmp_path / name).read_text() for name in "abcd"] == list("abcd")
 
 
+def test_a_relative_name_in_a_list_follows_the_working_directory(tmp_path, monkeypatch):
+    batch, locations = hr.Batch(), ["page"]
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        batch.write_ranges(locations, name.encode(), [0], 1, location_indices=[0])
+    assert batch.submit().result() == 2
+    assert [(tmp_path / name / "page").read_text() for name in "ab"] == ["a", "b"]
+
+
+def test_a_list_serves_again_after_a_call_that_raised(tmp_path):
+    batch, locations = hr.Batch(), [tmp_path / "a", tmp_path / "b"]
+    with pytest.raises(ValueError, match="there are 2 locations"):
+        batch.write_ranges(locations, b"xy", [0, 0], 1, location_indices=[0, 2])
+    batch.write_ranges(locations, b"xy", [0, 0], 1, location_indices=[1, 0])
+    assert batch.submit().result() == 2
+    assert [path.read_text() for path in locations] == ["y", "x"]
+
+
 def test_keywords_apply_to_the_list_of_their_own_call(path):
     batch, locations = hr.Batch(), [path]
     for route in ("buffered", "mapped"):

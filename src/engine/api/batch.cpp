@@ -18,16 +18,20 @@ class detail::BatchState {
  public:
   void add(const Location& location, Direction direction, const Span& span, const Ranges& ranges,
            bool from_end = false) {
-    undoing_on_failure([&] {
-      const std::size_t index = find_or_add(location);
-      request.add(index, request.targets[index], direction, span, ranges, from_end);
-    });
+    undoing_on_failure(
+        [&] { request.add(find_or_add(location), direction, span, ranges, from_end); });
   }
 
   void add(std::span<const Location> locations, Direction direction, const Span& span,
            const Ranges& ranges) {
+    // A relative name means another file once the working directory has changed.
+    if (std::string folder = storage::anchored("."); folder != listed_in_) {
+      listed_.clear();
+      listed_in_ = std::move(folder);
+    }
+    listed_.resize(locations.size());
     undoing_on_failure([&] {
-      const auto find = [&](std::size_t index) { return find_or_add(locations[index]); };
+      const auto find = [&](std::size_t i) { return find_or_add(locations[i], listed_[i]); };
       request.add_from_list(locations.size(), find, direction, span, ranges);
     });
   }
@@ -47,6 +51,12 @@ class detail::BatchState {
   engine::Request request;
 
  private:
+  /// A name that a list had, and its position in `request.targets`.
+  struct Listed {
+    std::optional<Location> location;  ///< It keeps its address from being used again.
+    std::size_t target = 0;
+  };
+
   static std::size_t hash_of(const FileState* file, const std::string& path) {
     return file != nullptr ? std::hash<const FileState*>()(file) : std::hash<std::string>()(path);
   }
@@ -77,6 +87,14 @@ class detail::BatchState {
     return targets_.emplace(hash, request.targets.size() - 1)->second;
   }
 
+  std::size_t find_or_add(const Location& location, Listed& last) {
+    if (location.named() == nullptr) return find_or_add(location);
+    if (!last.location || last.location->named() != location.named()) {
+      last = {location, find_or_add(location)};
+    }
+    return last.target;
+  }
+
   /// Forgets the targets that `add` has found, if it throws.
   template <class Add>
   void undoing_on_failure(Add add) {
@@ -84,6 +102,7 @@ class detail::BatchState {
     try {
       add();
     } catch (...) {
+      listed_.clear();
       for (; request.targets.size() > count; request.targets.pop_back()) {
         const engine::Target& last = request.targets.back();
         auto [known, end] = targets_.equal_range(hash_of(last.file.get(), last.path));
@@ -96,6 +115,9 @@ class detail::BatchState {
 
   /// Positions in `request.targets`, by the hash of the file or the path.
   std::unordered_multimap<std::size_t, std::size_t> targets_;
+  /// A paged cache gives the same list for each layer.
+  std::vector<Listed> listed_;
+  std::string listed_in_;  ///< The working directory.
 };
 
 Batch::Batch() = default;

@@ -73,9 +73,9 @@ void add_to(engine::Request& request, const Copy& one) {
   const bool upload = !one.source.context();
   const std::uint64_t start = 0;
   const std::uint64_t size = one.source.size();
-  request.add(request.targets.size(), {.memory = upload ? one.source : one.destination},
-              upload ? Direction::read : Direction::write, upload ? one.destination : one.source,
-              {{&start, 1}, {&size, 1}});
+  request.targets.push_back({.memory = upload ? one.source : one.destination});
+  request.add(request.targets.size() - 1, upload ? Direction::read : Direction::write,
+              upload ? one.destination : one.source, {{&start, 1}, {&size, 1}});
 }
 
 void queue(const Copy& one, CUstream stream) {

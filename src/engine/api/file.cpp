@@ -19,22 +19,9 @@ engine::Request one_piece(const File& file, Direction direction, const Span& spa
                           std::uint64_t offset) {
   const std::uint64_t size = span.size();
   engine::Request request;
-  request.add(0, {.file = detail::FileState::of(file)}, direction, span,
-              {{&offset, 1}, {&size, 1}});
+  request.targets.push_back({.file = detail::FileState::of(file)});
+  request.add(0, direction, span, {{&offset, 1}, {&size, 1}});
   return request;
-}
-
-/// The furthest end of the unfinished writes, or 0: what a read of every byte would wait for.
-std::uint64_t end_of_writes(const std::shared_ptr<detail::FileState>& file) {
-  if (!file->has_order()) return 0;  // An upload counts them itself.
-  engine::Request whole;
-  whole.targets.push_back({.file = file, .reads = true});
-  whole.entries.push_back({.span = {}, .count = 1});
-  whole.pieces.push_back({.offset = 0, .size = base::max_file_size, .address = 0, .entry = 0});
-  const auto position = engine::Position::take(whole, {});
-  const auto leave = [](engine::Position* taken) { taken->leave(); };
-  const std::unique_ptr<engine::Position, decltype(leave)> at_end(position.get(), leave);
-  return position->furthest_write(0);
 }
 
 FileStamp stamp_of(storage::Backend& backend) {
@@ -104,8 +91,9 @@ bool File::closed() const noexcept { return !state_ || state_->closed(); }
 
 std::uint64_t File::size() const {
   const auto backend = detail::FileState::of(*this)->backend();
-  // In this order, as a write that ends in between is then counted by the backend.
-  const std::uint64_t submitted = end_of_writes(state_);
+  // In this order, as a write that ends in between is then counted by the backend. An upload counts
+  // its unfinished writes itself.
+  const std::uint64_t submitted = state_->has_order() ? state_->order()->end_of_writes() : 0;
   return std::max(submitted, backend->size());
 }
 

@@ -185,11 +185,12 @@ std::uint64_t PieceGrid::count() const {
   return product;
 }
 
-void PieceGrid::append_to(Pieces& pieces, std::uint32_t entry) const {
+void PieceGrid::append_to(Pieces& pieces, std::uint32_t entry, std::uint32_t target) const {
   std::vector<std::uint64_t> indices(loops.size());
   for (std::uint64_t left = count(); left != 0; --left) {
     Piece piece = first;
     piece.entry = entry;
+    piece.target = target;
     for (std::size_t i = 0; i < loops.size(); ++i) {
       const bool gathers = !rows.empty() && i + 1 == loops.size();
       piece.offset += (gathers ? rows[indices[i]] : indices[i]) *

@@ -28,7 +28,7 @@ struct PieceGrid {
   std::shared_ptr<const BoxPattern> pattern = {};  ///< Null if each piece is a plain copy.
 
   std::uint64_t count() const;
-  void append_to(Pieces& pieces, std::uint32_t entry) const;
+  void append_to(Pieces& pieces, std::uint32_t entry, std::uint32_t target) const;
 };
 
 /// Turns an array into as few pieces as its layout in the file allows. What lies inside a piece is

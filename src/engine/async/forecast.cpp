@@ -56,11 +56,17 @@ storage::Bounds covered(const Request& request, Pieces& pieces) {
 void claim_uploads(const Request& request,
                    std::span<const std::shared_ptr<storage::Backend>> files) {
   std::map<std::uint32_t, Pieces> written;
-  for (const Entry& entry : request.entries) {
-    const auto& file = files[entry.target];
-    if (entry.direction == Direction::read || !file || !file->traits().completes_later) continue;
-    std::ranges::copy_if(request.pieces_of(entry), std::back_inserter(written[entry.target]),
-                         [](const Piece& piece) { return piece.size != 0; });
+  for (std::uint32_t i = 0; i < files.size(); ++i) {
+    if (request.targets[i].writes && files[i] && files[i]->traits().completes_later) {
+      written.try_emplace(i);
+    }
+  }
+  if (written.empty()) return;
+  for (const Piece& piece : request.pieces) {
+    if (piece.size == 0 || request.entries[piece.entry].direction == Direction::read) continue;
+    if (const auto own = written.find(piece.target); own != written.end()) {
+      own->second.push_back(piece);
+    }
   }
   // All are checked first, so that a refusal leaves every object as it was.
   std::vector<std::tuple<storage::Appendable*, storage::Bounds, bool>> claims;
@@ -82,8 +88,8 @@ std::vector<std::uint64_t> first_bytes_wanted(const Request& request) {
     if (entry.direction == Direction::write) continue;
     for (const Piece& piece : request.pieces_of(entry)) {
       const std::uint64_t end = entry.from_end ? guess_for_tail : piece.offset + piece.size;
-      ends[entry.target] = std::max(ends[entry.target], end);
-      wanted[entry.target] += piece.size;
+      ends[piece.target] = std::max(ends[piece.target], end);
+      wanted[piece.target] += piece.size;
     }
   }
   for (std::size_t i = 0; i < ends.size(); ++i) {

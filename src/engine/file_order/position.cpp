@@ -19,6 +19,16 @@ bool has_order(const Target& target) { return target.file && target.file->has_or
 
 }  // namespace
 
+std::uint64_t FileOrder::end_of_writes() {
+  constexpr std::uint64_t after_all = UINT64_MAX;
+  const std::lock_guard lock(positions->mutex);
+  std::uint64_t end = 0;
+  for (auto& [reads, writes] : ranges) {
+    end = writes.tree(after_all).furthest_end({0, base::max_file_size}, after_all, end);
+  }
+  return end;
+}
+
 std::shared_ptr<Position> Position::take(const Request& request, std::weak_ptr<Transfer> transfer) {
   if (std::none_of(request.targets.begin(), request.targets.end(), has_order)) return nullptr;
   auto position = std::make_shared<Position>();
@@ -45,14 +55,13 @@ void Position::collect(const Request& request) {
     if (target.writes) uses_.push_back({target.file->order(), index, /*writes=*/true});
   }
   for (const Entry& entry : request.entries) {
-    if (!has_order(request.targets[entry.target])) continue;
-    auto use = std::ranges::lower_bound(uses_, entry.target, {}, &Use::target);
-    if (entry.direction == Direction::write && !use->writes) ++use;
-    // Such writes all meet at the first byte.
-    const bool from_start = use->writes && request.targets[entry.target].file->writes_in_order();
     for (const Piece& piece : request.pieces_of(entry)) {
-      if (piece.size == 0) continue;
-      const std::uint64_t start = from_start ? 0 : piece.offset;
+      const Target& target = request.targets[piece.target];
+      if (piece.size == 0 || !has_order(target)) continue;
+      auto use = std::ranges::lower_bound(uses_, piece.target, {}, &Use::target);
+      if (entry.direction == Direction::write && !use->writes) ++use;
+      // Such writes all meet at the first byte.
+      const std::uint64_t start = use->writes && target.file->writes_in_order() ? 0 : piece.offset;
       // Any write may move the end of the file.
       use->ranges.add(entry.from_end ? storage::Bounds{0, base::max_file_size}
                                      : storage::Bounds{start, piece.offset + piece.size});

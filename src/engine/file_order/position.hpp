@@ -18,6 +18,9 @@ class Transfer;
 struct FileOrder {
   /// By whether they are in a stream, and then by whether they write.
   std::array<std::array<RangeSet, 2>, 2> ranges;
+
+  /// The furthest end of the unfinished writes, or 0.
+  std::uint64_t end_of_writes();
 };
 
 /// A transfer's place in the order of submission. The transfer may touch its files once it is due:

@@ -13,9 +13,6 @@
 namespace headrace::engine {
 namespace {
 
-// A shorter write has too few tasks side by side to repay the two system calls.
-constexpr std::uint64_t least_reserved = MiB;
-
 /// Calls `visit(offset, size)` for each range of a run, after joining the pieces that touch.
 template <class Visit>
 void for_each_range(const Run& run, Visit visit) {
@@ -43,11 +40,11 @@ storage::Choice choose_for_run(storage::Backend& file, const Run& run, storage::
       std::clamp<std::uint64_t>(pattern.bytes / MiB + pattern.ranges, 4, samples.size());
   std::size_t taken = 0;
   std::uint64_t passed = 0;
+  std::uint64_t next = storage::sample_position(0, count, pattern.bytes);
   for_each_range(run, [&](std::uint64_t offset, std::uint64_t size) {
-    for (; taken < count; ++taken) {
-      const std::uint64_t position = storage::sample_position(taken, count, pattern.bytes);
-      if (position >= passed + size) break;
-      samples[taken] = offset + (position - passed);
+    while (taken < count && next < passed + size) {
+      samples[taken] = offset + (next - passed);
+      next = storage::sample_position(++taken, count, pattern.bytes);
     }
     passed += size;
   });

@@ -6,6 +6,7 @@
 
 #include "cuda/kernels/move_segments.hpp"
 #include "engine/arrays/box_pattern.hpp"
+#include "engine/plan/resources.hpp"
 #include "engine/request/piece.hpp"
 #include "storage/backend.hpp"
 
@@ -68,10 +69,15 @@ struct TaskLimits {
 /// What a further segment counts for. It leaves room in the slot for the scatter kernel's table.
 inline constexpr std::uint64_t segment_cost = 256;
 
-/// Cuts large pieces and packs small ones into tasks, joining neighbours. Does no I/O.
+/// A task that has less than this part of its limit left takes no further file.
+inline constexpr std::uint64_t spare_part_of_task = 8;
+
+/// Cuts large pieces and packs small ones into tasks, joining neighbours. Does no I/O. Workers
+/// help with many pieces, but the tasks do not depend on `resources`.
 ///
 /// A file whose bottleneck is order gets tasks of its own, which ascend whatever their memory, and
 /// are chained. A write is one chain. A read may be several, each a long range.
-std::vector<Task> plan_tasks(std::span<const Run> runs, const TaskLimits& limits);
+std::vector<Task> plan_tasks(std::span<const Run> runs, const TaskLimits& limits,
+                             const Resources& resources = {});
 
 }  // namespace headrace::engine

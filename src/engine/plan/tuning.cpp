@@ -88,6 +88,12 @@ Tuning tune(std::span<const Run> runs, const Resources& resources, bool in_strea
                             ? resources.task_bytes
                             : std::clamp(std::bit_floor(share), least_task,
                                          waits ? base::max_task_bytes : cached_task);
+  // Files of a round size then fit whole, with what their segments and calls count for.
+  if (resources.task_bytes == 0 && runs.size() > tuning.workers &&
+      bytes / runs.size() <= tuning.limits.bytes) {
+    const std::uint64_t spare = tuning.limits.bytes / spare_part_of_task;
+    tuning.limits.bytes = std::min(tuning.limits.bytes + spare, base::max_task_bytes);
+  }
   if (in_stream) {
     tuning.limits.window_bytes = largest_window;
   } else if (maps) {

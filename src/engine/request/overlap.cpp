@@ -63,15 +63,54 @@ base::LargeVector<Use> clear_interleaved(const Request& request,
   return joined;
 }
 
-void collect(const Request& request, const Entry& entry, std::uint64_t Piece::* start,
-             Direction changing, base::LargeVector<Use>& uses) {
-  auto index = static_cast<std::uint32_t>(entry.first);
-  for (const Piece& piece : request.pieces_of(entry)) {
-    if (piece.size != 0) {
-      uses.push_back({piece.*start, piece.*start + piece.size, index, entry.direction == changing});
-    }
-    ++index;
+Use use_of(const Request& request, const Piece& piece, std::uint64_t start, bool changes) {
+  return {start, start + piece.size, static_cast<std::uint32_t>(&piece - request.pieces.data()),
+          changes};
+}
+
+/// Whether its span is a table of equal rows, in which no two pieces have the same.
+bool takes_distinct_rows(const Request& request, const Entry& entry) {
+  // With more rows for each piece, clearing their bits would take as long as a sort.
+  constexpr std::uint64_t most_rows_for_a_piece = 512;
+  if (entry.count < 2) return true;
+  const std::span<const Piece> pieces = request.pieces_of(entry);
+  const std::uint64_t row = pieces.front().size;
+  if (row == 0 || entry.span.size() / row > most_rows_for_a_piece * pieces.size()) return false;
+  const std::uint64_t start = base::address_of(entry.span.data());
+  const std::uint64_t shift = (pieces.front().address - start) % row;
+  std::vector<bool> taken((entry.span.size() / row) + 1);
+  for (const Piece& piece : pieces) {
+    const std::uint64_t at = piece.address - start;
+    auto is_taken = taken[at / row];
+    if (at % row != shift || piece.size > row || is_taken) return false;
+    is_taken = true;
   }
+  return true;
+}
+
+/// Clears pages and gathered rows without a sort. False means that only a sort can tell.
+bool is_plainly_apart_in_memory(const Request& request) {
+  // With fewer, sorting the spans costs about as much as sorting the pieces.
+  constexpr std::size_t least_pieces_in_a_span = 16;
+  if (request.pieces.size() < least_pieces_in_a_span * request.entries.size()) return false;
+  base::LargeVector<Use> spans;
+  for (const Entry& entry : request.entries) {
+    if (entry.pattern) return false;
+    if (entry.span.size() == 0) continue;
+    const std::uint64_t start = base::address_of(entry.span.data());
+    spans.push_back({start, start + entry.span.size(), 0, entry.direction == Direction::read});
+  }
+  return !find_overlap(spans) && std::ranges::all_of(request.entries, [&](const Entry& entry) {
+    return entry.direction == Direction::write || takes_distinct_rows(request, entry);
+  });
+}
+
+/// Whether each piece begins behind the one that was added before it to the same target.
+bool ascends_in_each_target(const Request& request) {
+  std::vector<std::uint64_t> ends(request.targets.size());
+  return std::ranges::all_of(request.pieces, [&](const Piece& piece) {
+    return piece.offset >= std::exchange(ends[piece.target], piece.offset + piece.size);
+  });
 }
 
 }  // namespace
@@ -92,6 +131,7 @@ std::optional<std::pair<std::uint32_t, std::uint32_t>> find_overlap(base::LargeV
 void refuse_overlap_in_memory(const Request& request) {
   const auto fills = [](const Entry& entry) { return entry.direction == Direction::read; };
   if (request.pieces.size() < 2 || std::ranges::none_of(request.entries, fills)) return;
+  if (is_plainly_apart_in_memory(request)) return;
   base::LargeVector<Use> uses;
   uses.reserve(request.pieces.size());
   const std::vector<const Entry*> arrays = boxed_arrays(request);
@@ -104,7 +144,9 @@ void refuse_overlap_in_memory(const Request& request) {
       uses.push_back({start, end, static_cast<std::uint32_t>(entry.first),
                       entry.direction == Direction::read});
     } else if (latest == nullptr || entry.array.get() != latest) {
-      collect(request, entry, &Piece::address, Direction::read, uses);
+      for (const Piece& piece : request.pieces_of(entry)) {
+        if (piece.size != 0) uses.push_back(use_of(request, piece, piece.address, fills(entry)));
+      }
     }
   }
   if (!arrays.empty() && find_overlap(uses)) uses = clear_interleaved(request, arrays, uses);
@@ -113,13 +155,15 @@ void refuse_overlap_in_memory(const Request& request) {
 
 void refuse_overlap_in_files(const Request& request, std::span<const std::uint32_t> file_of) {
   if (request.pieces.size() < 2 || !request.writes()) return;
-  std::map<std::uint32_t, base::LargeVector<Use>> files;
-  for (const Entry& entry : request.entries) {
-    if (file_of.empty() && entry.from_end) continue;
-    collect(request, entry, &Piece::offset, Direction::write,
-            files[file_of.empty() ? entry.target : file_of[entry.target]]);
+  if (file_of.empty() && ascends_in_each_target(request)) return;
+  std::vector<base::LargeVector<Use>> files(request.targets.size());
+  for (const Piece& piece : request.pieces) {
+    const Entry& entry = request.entries[piece.entry];
+    if (piece.size == 0 || (file_of.empty() && entry.from_end)) continue;
+    files[file_of.empty() ? piece.target : file_of[piece.target]].push_back(
+        use_of(request, piece, piece.offset, entry.direction == Direction::write));
   }
-  for (auto& [file, uses] : files) refuse_overlap(request, uses, "the file");
+  for (base::LargeVector<Use>& uses : files) refuse_overlap(request, uses, "the file");
 }
 
 }  // namespace headrace::engine

@@ -25,7 +25,7 @@ std::optional<std::pair<std::uint32_t, std::uint32_t>> find_overlap(base::LargeV
 
 void refuse_overlap_in_memory(const Request& request);
 
-/// `file_of` gives equal numbers for targets that are one file. Until the files are open it is
+/// `file_of` gives the first target that is the same file as each. Until the files are open it is
 /// empty, and each target counts as a file of its own, whose size is not known.
 void refuse_overlap_in_files(const Request& request, std::span<const std::uint32_t> file_of = {});
 

@@ -12,6 +12,10 @@ namespace {
 
 const char* verb(Direction direction) { return direction == Direction::read ? "read" : "write"; }
 
+void reserve(Pieces& pieces, std::size_t needed) {
+  if (needed > pieces.capacity()) pieces.reserve(std::max(needed, 2 * pieces.size()));
+}
+
 /// Reads each figure once, as the arrays are the caller's, and another thread may change them.
 class RangeReader {
  public:
@@ -37,21 +41,33 @@ class RangeReader {
     return base::format("there are {} ranges but {} location indices", count, indices);
   }
 
-  void reserve(Pieces& pieces) const {
-    const std::size_t needed = pieces.size() + ranges_.offsets.size();
-    if (needed > pieces.capacity()) pieces.reserve(std::max(needed, 2 * pieces.size()));
-  }
-
-  /// Call it for each range in turn.
-  Piece read(std::size_t index, const Target& target, std::size_t entry) {
-    const std::uint64_t offset = ranges_.offsets[index];
-    const std::uint64_t size = ranges_.size ? *ranges_.size : ranges_.sizes[index];
-    const std::uint64_t at = ranges_.span_offsets.empty() ? packed_ : ranges_.span_offsets[index];
-    if (!base::fits(at, size, span_.size()) || !base::fits(offset, size, base::max_file_size)) {
-      refuse(index, target, offset, size, at);
+  /// Appends all the ranges as an entry, or throws and leaves the pieces as they were.
+  template <class TargetOf>
+  void append_to(Request& request, bool from_end, TargetOf target_of) const {
+    const auto [offsets, sizes, span_offsets, one_size, indices] = ranges_;
+    const std::uint64_t start = base::address_of(span_.data());
+    const std::uint64_t room = span_.size();
+    const auto entry = static_cast<std::uint32_t>(request.entries.size());
+    const std::size_t first = request.pieces.size();
+    reserve(request.pieces, first + offsets.size());
+    try {
+      std::uint64_t packed = 0;
+      for (std::size_t i = 0; i < offsets.size(); ++i) {
+        const std::uint32_t target = target_of(i);
+        const std::uint64_t offset = offsets[i];
+        const std::uint64_t size = one_size ? *one_size : sizes[i];
+        const std::uint64_t at = span_offsets.empty() ? packed : span_offsets[i];
+        if (!base::fits(at, size, room) || !base::fits(offset, size, base::max_file_size)) {
+          refuse(i, request.targets[target], offset, size, at);
+        }
+        packed += size;
+        request.pieces.emplace_back() = {offset, size, start + at, entry, target};
+      }
+      request.entries.push_back({direction_, from_end, span_, first, offsets.size()});
+    } catch (...) {
+      request.pieces.resize(first);
+      throw;
     }
-    packed_ += size;
-    return {offset, size, base::address_of(span_.data()) + at, static_cast<std::uint32_t>(entry)};
   }
 
  private:
@@ -69,7 +85,6 @@ class RangeReader {
   Direction direction_;
   const Span& span_;
   const Ranges& ranges_;
-  std::uint64_t packed_ = 0;
 };
 
 void note_use(Target& target, Direction direction) {
@@ -80,33 +95,23 @@ void note_use(Target& target, Direction direction) {
 
 const std::string& Target::location() const { return file ? file->location : name; }
 
-void Request::add(std::size_t index, Target target, Direction direction, const Span& span,
-                  const Ranges& ranges, bool from_end) {
-  if (target.file) target.file->require(direction);
-  RangeReader reader(direction, span, ranges);
+void Request::add(std::size_t target, Direction direction, const Span& span, const Ranges& ranges,
+                  bool from_end) {
+  Target& only = targets[target];
+  if (only.file) only.file->require(direction);
+  const RangeReader reader(direction, span, ranges);
   if (const std::string problem = reader.problem(/*has_list=*/false); !problem.empty()) {
-    base::fail("cannot {} '{}': {}", verb(direction), target.location(), problem);
+    base::fail("cannot {} '{}': {}", verb(direction), only.location(), problem);
   }
-
-  const std::size_t first = pieces.size();
-  const std::size_t count = ranges.offsets.size();
-  const std::size_t entry = entries.size();
-  reader.reserve(pieces);
-  try {
-    for (std::size_t i = 0; i < count; ++i) pieces.push_back(reader.read(i, target, entry));
-  } catch (...) {
-    pieces.resize(first);
-    throw;
-  }
-  entries.push_back({static_cast<std::uint32_t>(index), direction, from_end, span, first, count});
-  if (index == targets.size()) targets.push_back(std::move(target));
-  note_use(targets[index], direction);
+  reader.append_to(*this, from_end,
+                   [=](std::size_t) { return static_cast<std::uint32_t>(target); });
+  note_use(only, direction);
 }
 
 void Request::add_from_list(std::size_t count,
                             const std::function<std::size_t(std::size_t)>& find_target,
                             Direction direction, const Span& span, const Ranges& ranges) {
-  RangeReader reader(direction, span, ranges);
+  const RangeReader reader(direction, span, ranges);
   if (const std::string problem = reader.problem(/*has_list=*/true); !problem.empty()) {
     base::fail("cannot {} ranges of {} locations: {}", verb(direction), count, problem);
   }
@@ -125,24 +130,7 @@ void Request::add_from_list(std::size_t count,
     return *target;
   };
 
-  const std::size_t first_piece = pieces.size();
-  const std::size_t first_entry = entries.size();
-  reader.reserve(pieces);
-  try {
-    for (std::size_t i = 0; i < ranges.offsets.size(); ++i) {
-      const std::uint32_t target = target_of(i);
-      if (i == 0 || entries.back().target != target) {
-        entries.push_back(
-            {.target = target, .direction = direction, .span = span, .first = pieces.size()});
-      }
-      pieces.push_back(reader.read(i, targets[target], entries.size() - 1));
-      ++entries.back().count;
-    }
-  } catch (...) {
-    pieces.resize(first_piece);
-    entries.resize(first_entry);
-    throw;
-  }
+  if (!ranges.offsets.empty()) reader.append_to(*this, /*from_end=*/false, target_of);
   for (const std::optional<std::uint32_t> target : found) {
     if (target) note_use(targets[*target], direction);
   }
@@ -152,7 +140,7 @@ void Request::add(std::size_t index, Direction direction, const Span& span,
                   const Placement& placement, const Transform& transform) {
   const Target& target = targets[index];
   if (target.file) target.file->require(direction);
-  Entry entry = {.target = static_cast<std::uint32_t>(index), .direction = direction, .span = span};
+  Entry entry = {.direction = direction, .span = span};
   try {
     check_array(placement, transform);
     entry.array =
@@ -163,13 +151,14 @@ void Request::add(std::size_t index, Direction direction, const Span& span,
   const auto grids = plan_array(placement, transform, direction, base::address_of(span.data()));
   std::uint64_t total = pieces.size();
   for (const PieceGrid& grid : grids) total += grid.count();
-  if (total > pieces.capacity()) pieces.reserve(std::max(total, 2 * pieces.size()));
+  reserve(pieces, total);
 
   for (const PieceGrid& grid : grids) {
     entry.first = pieces.size();
     entry.count = grid.count();
     entry.pattern = grid.pattern;
-    grid.append_to(pieces, static_cast<std::uint32_t>(entries.size()));
+    grid.append_to(pieces, static_cast<std::uint32_t>(entries.size()),
+                   static_cast<std::uint32_t>(index));
     entries.push_back(entry);
   }
   note_use(targets[index], direction);
@@ -204,7 +193,7 @@ std::string Request::describe(const Piece& piece) const {
       entry.from_end ? base::format("the last {} bytes", entry.span.size())
                      : base::format("bytes [{}, {})", piece.offset, piece.offset + piece.size);
   return base::format("{} {} of '{}'", verb(entry.direction), range,
-                      targets[entry.target].location());
+                      targets[piece.target].location());
 }
 
 std::string Request::describe() const {

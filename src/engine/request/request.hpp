@@ -34,9 +34,8 @@ struct Target {
   bool is_url() const noexcept { return remote != nullptr; }
 };
 
-/// Consecutive pieces of one call, which share a file, a direction and a span.
+/// The pieces of one call, which share a direction and a span.
 struct Entry {
-  std::uint32_t target = 0;
   Direction direction = Direction::read;
   bool from_end = false;  ///< Its one piece ends where the file does.
   Span span;
@@ -58,16 +57,14 @@ struct Request {
   std::vector<Entry> entries;
   Pieces pieces;
 
-  /// Checks and adds an entry, or throws and changes nothing. `index` is the target's position, or
-  /// the number of targets to add it.
-  void add(std::size_t index, Target target, Direction direction, const Span& span,
-           const Ranges& ranges, bool from_end = false);
+  /// Checks and adds an entry for one of the targets, or throws and changes nothing.
+  void add(std::size_t target, Direction direction, const Span& span, const Ranges& ranges,
+           bool from_end = false);
   /// The same for ranges in `count` locations. `find_target(location)` is called once for each that
   /// is used, and gives its position in `targets`. What it adds there is for the caller to remove.
   void add_from_list(std::size_t count, const std::function<std::size_t(std::size_t)>& find_target,
                      Direction direction, const Span& span, const Ranges& ranges);
-
-  /// The same for an array, of a target that is there already.
+  /// The same for an array.
   void add(std::size_t index, Direction direction, const Span& span, const Placement& placement,
            const Transform& transform);
 

@@ -120,8 +120,8 @@ void Job::clamp() {
   });
   for (const Entry& entry : request_.entries) {
     if (entry.direction == Direction::write) continue;
-    const std::uint64_t end = sizes[entry.target];
     for (Piece& piece : request_.pieces_of(entry)) {
+      const std::uint64_t end = sizes[piece.target];
       if (entry.from_end) piece.offset = end - std::min(piece.size, end);
       const std::uint64_t present = end - std::min(piece.offset, end);
       if (piece.size <= present) continue;
@@ -148,22 +148,29 @@ void Job::refuse_overlap_through_aliases() const {
   }
 }
 
+void Job::choose_route(Run& run, bool has_managed) const {
+  const auto& file = request_.targets[run.target].file;
+  const auto is_on_device = [this](const Piece& piece) {
+    return request_.entries[piece.entry].span.kind() == MemoryKind::device;
+  };
+  const bool to_device = run.place != 0 && run.patterns.empty() &&
+                         (!has_managed || std::ranges::all_of(run.pieces, is_on_device));
+  run.choice = choose_for_run(file_of(run), run,
+                              {.direction = run.direction,
+                               .to_device = to_device,
+                               .in_stream = in_stream_,
+                               .may_cache = resources_.warm_cache && (!file || file->may_cache)});
+}
+
 void Job::plan() {
   refuse_overlap_through_aliases();
   runs_ = gather_runs(request_, contexts_, patterns_);
-  for_each_in_parallel(runs_.size(), resources_, [this](std::size_t index) {
-    Run& run = runs_[index];
-    const auto& file = request_.targets[run.target].file;
-    const auto is_on_device = [this](const Piece& piece) {
-      return request_.entries[piece.entry].span.kind() == MemoryKind::device;
-    };
-    run.choice = choose_for_run(
-        file_of(run), run,
-        {.direction = run.direction,
-         .to_device = run.patterns.empty() && std::ranges::all_of(run.pieces, is_on_device),
-         .in_stream = in_stream_,
-         .may_cache = resources_.warm_cache && (!file || file->may_cache)});
-  });
+  const auto is_managed = [](const Entry& entry) {
+    return entry.span.kind() == MemoryKind::managed;
+  };
+  const bool has_managed = std::ranges::any_of(request_.entries, is_managed);
+  for_each_in_parallel(runs_.size(), resources_,
+                       [this, has_managed](std::size_t i) { choose_route(runs_[i], has_managed); });
   for (const Run& run : runs_) {
     outcome_->explain(run.choice.reason);
     if (run.choice.route == Route::cufile) outcome_->note(run.choice.cufile_path);
@@ -181,7 +188,7 @@ void Job::make_tasks(bool with_async) {
   std::span<const Run> served = runs_;
   if (!with_async && !std::ranges::all_of(runs_, is_inline)) served = set_async_runs_apart();
   const Tuning tuning = tune(served, resources_, in_stream_);
-  tasks_ = plan_tasks(served, tuning.limits);
+  tasks_ = plan_tasks(served, tuning.limits, resources_);
   workers_ = tuning.workers;
 }
 
@@ -202,7 +209,7 @@ std::span<const Run> Job::set_async_runs_apart() {
   const auto buffered = std::ranges::stable_partition(runs_, is_inline);
   const std::size_t inlines = runs_.size() - buffered.size();
   if (!buffered.empty())
-    async_tasks_ = plan_tasks(buffered, tune(buffered, resources_, false).limits);
+    async_tasks_ = plan_tasks(buffered, tune(buffered, resources_, false).limits, resources_);
   for (Task& task : async_tasks_) {
     for (Task::RunExtents& part : task.runs) part.run += static_cast<std::uint32_t>(inlines);
   }
@@ -293,13 +300,15 @@ void Job::finish() const {
   for (const auto& object : checked_) {
     if (object->owes_check()) object->finish_check(/*all_is_wanted=*/true);
   }
-  for (std::size_t i = 0; i < files_.size(); ++i) {
+  if (!request_.writes()) return;
+  // On a network file system, each of these waits for the server.
+  for_each_in_parallel(files_.size(), resources_, [this](std::size_t i) {
     const Target& target = request_.targets[i];
-    if (target.file || target.is_url() || !target.writes) continue;
+    if (target.file || target.is_url() || !target.writes) return;
     if (auto* const file = files_[i]->as<storage::Writable>()) {
       storage::await(std::bind_front(&storage::Writable::commit, file));  // It completes inline.
     }
-  }
+  });
 }
 
 }  // namespace headrace::engine

@@ -93,6 +93,7 @@ class Job {
 
  private:
   void refuse_overlap_through_aliases() const;
+  void choose_route(Run& run, bool has_managed) const;
   void keep(Span& span);
   void require_memory() const;
   template <class Visit>

@@ -54,9 +54,7 @@ bool ParallelLoop::visit(const Turn* turn) noexcept {
 }
 
 void for_each_in_parallel(std::size_t count, const Resources& resources,
-                          const std::function<void(std::size_t)>& body) {
-  // Waking a worker takes about as long as this many calls.
-  constexpr std::size_t least_share = 8;
+                          const std::function<void(std::size_t)>& body, std::size_t least_share) {
   const std::size_t threads =
       std::min<std::size_t>({count / least_share, resources.cores, resources.widest()});
   if (threads < 2) {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "engine/plan/tuning.hpp"
+#include "engine/plan/resources.hpp"
 #include "engine/transfer/outcome.hpp"
 #include "engine/workers/workers.hpp"
 
@@ -63,9 +63,13 @@ class ParallelLoop final : public Work {
   std::atomic<std::size_t> unfinished_;
 };
 
-/// Calls `body` for each number, on this thread and on workers if the numbers are many. Each call
-/// takes a few system calls. Waits only for calls that have begun, and throws the first failure.
+/// Waking a worker takes about as long as this many calls that each make a few system calls.
+inline constexpr std::size_t short_calls_for_a_worker = 8;
+
+/// Calls `body` for each number, on this thread and on a worker for each `least_share` of them.
+/// Waits only for calls that have begun, and throws the first failure.
 void for_each_in_parallel(std::size_t count, const Resources& resources,
-                          const std::function<void(std::size_t)>& body);
+                          const std::function<void(std::size_t)>& body,
+                          std::size_t least_share = short_calls_for_a_worker);
 
 }  // namespace headrace::engine
