@@ -1,6 +1,7 @@
 #include "formats/move.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <numeric>
 
 #include "formats/messages.hpp"
@@ -79,6 +80,15 @@ void Move::require_within(std::uint64_t span_size) const {
   }
   if (overflows || before > placement.span_offset) base::fail("it reaches outside its memory");
   if (end > span_size) base::fail("it reaches over {} bytes of memory that has {}", end, span_size);
+}
+
+std::optional<std::size_t> Move::slowest_axis() const {
+  const auto step = [&](std::size_t axis) { return std::abs(placement.file_strides[axis]); };
+  std::optional<std::size_t> slowest;
+  for (std::size_t axis = 0; axis < placement.shape.size(); ++axis) {
+    if (placement.shape[axis] > 1 && (!slowest || step(axis) > step(*slowest))) slowest = axis;
+  }
+  return slowest;
 }
 
 std::array<Move, 2> Move::halves(std::size_t axis) const {

@@ -15,8 +15,11 @@ namespace headrace::formats {
 struct Entry : tensors::TensorInfo {
   Shape strides = {};  ///< In elements. Empty if it is row-major.
   std::vector<Transform::Swap> swaps = {};
-  /// The bytes of an element that no DType describes. `dtype` is then uint8, on both sides.
+  /// The bytes of an element that no DType describes. `dtype` is then uint8, on both sides,
+  /// and new memory has a further axis for those bytes.
   std::optional<std::uint64_t> opaque_size = {};
+  /// Whether new memory for it has the axes in reverse, which keeps a Fortran order.
+  bool loads_transposed = false;
 
   /// Throws InvalidArgument if the slices do not suit it.
   Part part(const Slices& slices = {}) const;
@@ -34,6 +37,8 @@ struct Move {
 
   /// Throws InvalidArgument unless its side in memory lies within so many bytes.
   void require_within(std::uint64_t span_size) const;
+  /// The axis whose halves lie furthest apart in the file. None for a single element.
+  std::optional<std::size_t> slowest_axis() const;
   /// Cuts an axis that is longer than 1.
   std::array<Move, 2> halves(std::size_t axis) const;
 };

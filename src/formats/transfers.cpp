@@ -1,9 +1,9 @@
 #include "formats/transfers.hpp"
 
-#include <cstdlib>
 #include <utility>
 
 #include "base/wait.hpp"
+#include "formats/row_gather.hpp"
 #include "headrace/interrupt.hpp"
 
 namespace headrace::formats {
@@ -13,16 +13,6 @@ namespace {
 constexpr std::size_t most_in_batch = std::size_t{1} << 17;
 constexpr std::size_t most_running = 8 * most_in_batch;
 constexpr std::chrono::milliseconds report_interval(50);
-
-/// The axis whose halves lie furthest apart in the file. None for a single element.
-std::optional<std::size_t> slowest_axis(const Placement& placement) {
-  const auto step = [&](std::size_t axis) { return std::abs(placement.file_strides[axis]); };
-  std::optional<std::size_t> slowest;
-  for (std::size_t axis = 0; axis < placement.shape.size(); ++axis) {
-    if (placement.shape[axis] > 1 && (!slowest || step(axis) > step(*slowest))) slowest = axis;
-  }
-  return slowest;
-}
 
 }  // namespace
 
@@ -39,7 +29,7 @@ void Transfers::add(const Move& move, const After& after,
                     const std::function<void(const Move&)>& put) {
   if (move.count() == 0) return;
   const std::uint64_t ranges = count_ranges(move.placement, move.transform);
-  if (const auto axis = slowest_axis(move.placement); axis && ranges > most_in_batch) {
+  if (const auto axis = move.slowest_axis(); axis && ranges > most_in_batch) {
     for (const Move& half : move.halves(*axis)) add(half, after, put);
     return;
   }
@@ -53,6 +43,12 @@ void Transfers::add(const Move& move, const After& after,
 
 void Transfers::read(const Location& location, const Move& move, const Span& out,
                      const After& after) {
+  if (const std::optional<RowGather> gather = RowGather::of(move)) {
+    return gather->read(location, out, after, [this](std::uint64_t bytes) {
+      moved_ += bytes;
+      report();
+    });
+  }
   add(move, after, [&](const Move& each) {
     batch_.read_array(location, out.with_owner({}), each.placement, each.transform);
   });

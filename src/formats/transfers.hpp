@@ -23,7 +23,7 @@ class Transfers {
   ~Transfers();
 
   /// Adds an array. Very many ranges would outgrow the data, so those are submitted as they come,
-  /// which may wait for earlier ones.
+  /// which may wait for earlier ones. A `RowGather` is read at once.
   void read(const Location& location, const Move& move, const Span& out, const After& after);
   void write(const Location& location, const Move& move, const Span& data, const After& after);
   /// Adds plain bytes.

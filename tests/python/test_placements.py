@@ -172,6 +172,47 @@ def test_more_rows_than_one_batch_takes(tmp_path, device, order):
     assert_holds(hr.npy.load(path, device, slices=rows), values[rows], is_cast=False)
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype", "rest"),
+    [
+        ((3000, 9), ">f4", np.s_[:,]),
+        ((3000, 7, 5), "f8", np.s_[::-2, 1:]),
+        ((20, 900), "u1", np.s_[::3,]),
+        ((3000, 9), ">c16", np.s_[:,]),
+        ((3000, 9), "f2", np.s_[:,]),
+    ],
+)
+def test_many_rows_of_a_fortran_order_file(store, device, shape, dtype, rest):
+    random = np.random.default_rng(SEED)
+    values = np.asfortranarray(random.integers(200, size=shape).astype(dtype))
+    location = store("array.npy", saved_by_numpy(values))
+    values = values.astype(values.dtype.newbyteorder("="))
+    slices = (np.append(random.integers(-9, len(values), size=1500), [0, -1]), *rest)
+    assert_holds(hr.npy.load(location, device, slices=slices), values[slices], is_cast=False)
+    if values.dtype.kind != "c":
+        result = hr.npy.load(location, device, slices=slices, dtype="float32")
+        assert_holds(result, values[slices].astype("f4"), is_cast=True)
+    out = np.zeros(values[slices].shape[::-1], values.dtype).T[::-1]
+    assert np.array_equal(hr.npy.load(location, slices=slices, out=out), values[slices])
+
+
+def test_rows_of_a_fortran_order_file_move_in_parts_that_skip_long_gaps(tmp_path):
+    # More of each column is wanted than is read at a time, and the rest of the file is a hole.
+    length, wanted = 1 << 24, (1 << 21) + 1000
+    values = np.lib.format.open_memmap(tmp_path / "array.npy", "w+", "i8", (length, 2), True)
+    rows = np.random.default_rng(SEED).permutation(np.r_[0:wanted:64, length - 50 : length])
+    values[rows] = np.c_[rows, -rows]
+    seen = []
+    with hr.record() as report:
+        result = hr.npy.load(
+            values.filename, framework="numpy", slices=rows, progress=lambda *now: seen.append(now)
+        )
+    assert np.array_equal(result, np.c_[rows, -rows])
+    assert abs(sum(report.routes.values()) - 2 * 8 * wanted) < 65536
+    assert (result.nbytes // 2, result.nbytes) in seen
+    assert seen[-1] == (result.nbytes, result.nbytes)
+
+
 def test_only_the_gathered_rows_are_read(tmp_path):
     np.save(path := tmp_path / "array.npy", np.zeros((256, 1 << 16), "u1"))
     with hr.record() as report:
