@@ -60,6 +60,13 @@ struct LoadOptions {
   std::optional<DType> dtype = {};
   After after = After::ready();  ///< Events and streams to wait for.
   tensors::OnProgress progress = {};
+  /// If given, it replaces `device` and `allocator`. It may also be asked for a type that a Buffer
+  /// cannot hold, as uint8 with a further axis for the bytes of an element.
+  tensors::Factory factory = {};
+  /// What `info` said of the file, whose header is then not read.
+  std::optional<Info> info = {};
+  /// Whether the result has its axes in reverse, in which a file in Fortran order moves as it is.
+  bool transposed = false;
 };
 
 /// A Buffer is row-major, so a file in Fortran order is transposed on its way.

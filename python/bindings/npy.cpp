@@ -1,7 +1,5 @@
 #include "headrace/npy.hpp"
 
-#include <algorithm>
-
 #include "allocation.hpp"
 #include "framework.hpp"
 #include "headrace/error.hpp"
@@ -9,6 +7,7 @@
 #include "location.hpp"
 #include "memory.hpp"
 #include "slices.hpp"
+#include "tensor_maker.hpp"
 
 namespace headrace::python {
 namespace {
@@ -81,24 +80,23 @@ class StoredArray {
   /// If `transposed`, the result has its axes in reverse.
   nb::object load(PlaceArg device, FrameworkArg framework, AnyArg wanted, AnyArg dtype,
                   bool transposed, AfterArg after, AnyArg progress) const {
-    npy::LoadIntoOptions options = {.slices = to_slices(wanted), .cast = true};
-    const Shape shape = shape_taken(options.slices);
-    npy::Type type = info_.native_descr;
-    Framework::Blank blank = {.shape = shape, .dtype = nb::borrow(dtype), .nbytes = info_.itemsize};
-    if (nb::isinstance<nb::str>(dtype)) {
-      blank.nbytes = type.emplace<DType>(to_dtype(dtype)).bits() / 8;
-    }
-    for (const std::int64_t length : shape) blank.nbytes *= static_cast<std::uint64_t>(length);
-    if (transposed) std::ranges::reverse(blank.shape);
-
-    const Framework maker(framework, device);
-    const After given = maker.after(after);
-    const Framework::Arrays arrays = maker.allocate({&blank, 1});
-    options.after = arrays.after;
-    for (const Event& event : given.events()) options.after.add(event);
-    for (const Stream& stream : given.streams()) options.after.add(stream);
-    fill({arrays.spans.front(), shape, type, transposed}, std::move(options), progress);
-    return arrays.objects.front();
+    const bool is_opaque = !nb::isinstance<nb::str>(dtype);
+    const TensorMaker maker(framework, device, is_opaque ? nb::borrow(dtype) : nb::object());
+    const npy::LoadOptions options = {
+        .device = maker.framework().place(),
+        .slices = to_slices(wanted),
+        .dtype = is_opaque ? std::nullopt : std::optional(to_dtype(dtype)),
+        .after = maker.framework().after(after),
+        .progress = to_progress(progress),
+        .factory = maker.factory(/*together=*/false),
+        .info = info_,
+        .transposed = transposed};
+    const Buffer loaded = TensorMaker::waiting([&] {
+      Buffer buffer = npy::load(file_, options);
+      file_.require_unchanged(stamp_);
+      return buffer;
+    });
+    return maker.object_of({"", loaded});
   }
 
   void load_into(MemoryArg out, DescrArg descr, AnyArg wanted, AnyArg dtype, AfterArg after,
@@ -108,28 +106,19 @@ class StoredArray {
     if (!dtype.is_none() && array.dtype() != to_dtype(dtype)) {
       throw InvalidArgument("out must have the type that the array is cast to, " + to_text(dtype));
     }
-    fill(array.view(descr),
-         {.slices = std::move(slices), .after = array.after(), .cast = !dtype.is_none()}, progress);
-  }
-
- private:
-  Shape shape_taken(const Slices& slices) const {
-    try {
-      return sliced_shape(info_.shape, slices);
-    } catch (const InvalidArgument& error) {
-      throw InvalidArgument("cannot load '" + file_.location() + "': " + error.what());
-    }
-  }
-
-  void fill(const npy::View& out, npy::LoadIntoOptions options, nb::handle progress) const {
-    options.info = info_;
-    options.progress = to_progress(progress);
+    const npy::View view = array.view(descr);
+    const npy::LoadIntoOptions options = {.slices = std::move(slices),
+                                          .info = info_,
+                                          .after = array.after(),
+                                          .cast = !dtype.is_none(),
+                                          .progress = to_progress(progress)};
     blocking([&] {
-      npy::load_into(file_, out, options);
+      npy::load_into(file_, view, options);
       file_.require_unchanged(stamp_);
     });
   }
 
+ private:
   File file_;
   FileStamp stamp_;
   npy::Info info_;

@@ -32,7 +32,6 @@ tensors::Entry stored_entry(const Info& stored, const std::optional<Element>& gi
   } else if (given && (!element.dtype || !given->dtype) && given->name() != element.name()) {
     base::fail("it holds {}, but the destination holds {}", element.name(), given->name());
   }
-  if (!given && !element.dtype) base::fail("a Buffer cannot hold {}: use load_into", stored.descr);
   tensors::Entry entry = entry_of(stored.shape, element, stored.fortran_order);
   entry.offset = stored.offset;
   entry.nbytes = bytes_in(stored.shape, element.size);
@@ -43,15 +42,21 @@ tensors::Entry stored_entry(const Info& stored, const std::optional<Element>& gi
 
 Buffer load_new(const File& file, const std::optional<Raw>& raw, const LoadOptions& options) {
   const tensors::StoredFile opened = {file.location(), file, file.stamp()};
-  const Info stored = raw ? info(file, *raw) : info(file);
+  const Info stored = raw ? info(file, *raw) : options.info ? *options.info : info(file);
   tensors::Entry entry = naming("load", file, [&] {
-    return stored_entry(stored,
-                        options.dtype ? std::optional(Element::of(*options.dtype)) : std::nullopt);
+    tensors::Entry found = stored_entry(
+        stored, options.dtype ? std::optional(Element::of(*options.dtype)) : std::nullopt);
+    if (found.opaque_size && !options.factory) {
+      base::fail("a Buffer cannot hold {}: use load_into", stored.descr);
+    }
+    return found;
   });
+  entry.loads_transposed = options.transposed;
   const std::map<std::string, DType> dtype = {{"", options.dtype.value_or(entry.dtype)}};
   const tensors::LoadOptions common = {.device = options.device,
                                        .slices = {{"", options.slices}},
                                        .allocator = options.allocator,
+                                       .factory = options.factory,
                                        .progress = options.progress,
                                        .dtype = dtype,
                                        .after = options.after};
