@@ -4,6 +4,7 @@ import gc
 import importlib
 import os
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
@@ -65,11 +66,23 @@ def _headrace(
     checkpoint: Checkpoint,
     framework: str | None = "torch",
     settings: Settings | None = None,
+    call: str = "load",
     **options: Any,
 ) -> Tensors:
     module = importlib.import_module("headrace.safetensors")
     with Contender("Headrace", settings or {}).configured():
-        return dict(module.load(checkpoint.folder, DEVICE, framework, **options))
+        if call == "safe_open":
+            return _safe_open_loop(checkpoint)
+        return dict(getattr(module, call)(checkpoint.folder, DEVICE, framework, **options))
+
+
+def _safe_open_loop(checkpoint: Checkpoint) -> Tensors:
+    safe_open = importlib.import_module("headrace.compat.safetensors").safe_open
+    tensors: Tensors = {}
+    for path in checkpoint.files:
+        with safe_open(path, "pt", DEVICE) as file:
+            tensors |= {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    return tensors
 
 
 def _safetensors(checkpoint: Checkpoint) -> Tensors:
@@ -86,10 +99,18 @@ def _instanttensor(checkpoint: Checkpoint, **options: Any) -> Tensors:
         return dict(file.tensors())
 
 
-def _fastsafetensors(checkpoint: Checkpoint, block: int = 16 << 30, **options: Any) -> Tensors:
-    # Its tensors are views into one allocation for each file, which they keep alive.
+def _fastsafetensors(
+    checkpoint: Checkpoint, block: int = 16 << 30, iterator: bool = False, **options: Any
+) -> Tensors:
     module = importlib.import_module("fastsafetensors")
     nogds = not os.path.exists("/proc/driver/nvidia-fs")
+    if iterator:
+        pipeline = module.ParallelLoader(
+            None, _paths(checkpoint), use_tqdm_on_load=False, device=DEVICE, nogds=nogds, **options
+        )
+        with closing(pipeline):
+            return dict(pipeline.iterate_weights())
+    # Its tensors are views into one allocation for each file, which they keep alive.
     loader = module.SafeTensorsFileLoader(None, DEVICE, nogds=nogds, **options)
     loader.add_filenames({0: _paths(checkpoint)})
     files = loader.copy_files_to_device(max_copy_block_size=block)
@@ -100,11 +121,19 @@ def _fastsafetensors(checkpoint: Checkpoint, block: int = 16 << 30, **options: A
         loader.close()
 
 
+def _runai(checkpoint: Checkpoint) -> Tensors:
+    with importlib.import_module("runai_model_streamer").SafetensorsStreamer() as streamer:
+        streamer.stream_files(_paths(checkpoint), device=DEVICE)
+        # Where it cannot read into the GPU, it gives tensors on the host.
+        return {name: tensor.to(DEVICE) for name, tensor in streamer.get_tensors()}
+
+
 _CALLS: dict[str, Callable[..., Tensors]] = {
     "Headrace": _headrace,
     "safetensors": _safetensors,
     "instanttensor": _instanttensor,
     "fastsafetensors": _fastsafetensors,
+    "runai_model_streamer": _runai,
 }
 
 HEADRACE = Loader("Headrace")
@@ -128,3 +157,10 @@ def fastsafetensors(direct: bool, **options: int) -> Loader:
     label = " ".join(["direct" if direct else "buffered", *words])
     environment = {"FASTSAFETENSORS_ODIRECT": str(int(direct))}
     return Loader("fastsafetensors", label, dict(options), environment)
+
+
+def runai(**settings: str | int) -> Loader:
+    """The settings are its variables, in lower case and without their prefix."""
+    label = " ".join(f"{name}={value}" for name, value in settings.items())
+    environment = {f"RUNAI_STREAMER_{name.upper()}": str(value) for name, value in settings.items()}
+    return Loader("runai_model_streamer", label, {}, environment)
