@@ -30,6 +30,8 @@ foreach(file IN LISTS files)
   cmake_path(GET file FILENAME name)
   file(CREATE_LINK "${file}" "${package}/${name}" SYMBOLIC)
 endforeach()
+file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/headrace_vllm"
+     "${CMAKE_CURRENT_BINARY_DIR}/headrace_vllm" SYMBOLIC)
 if(TARGET headrace_cli)
   file(CREATE_LINK "${PROJECT_BINARY_DIR}/bin" "${package}/bin" SYMBOLIC)
 endif()

@@ -76,6 +76,12 @@ def check_compatibility_layers() -> None:
         assert file.read(bytearray(10)) == 10
 
 
+def check_plug_in() -> None:
+    (entry,) = metadata.entry_points(group="vllm.general_plugins", name="headrace")
+    entry.load()()
+    assert "vllm" not in sys.modules
+
+
 def check_command() -> None:
     assert run("--version").stdout == f"headrace {metadata.version('headrace')}\n"
     assert json.loads(run("doctor", "--json").stdout)["gpus"] == []
@@ -104,6 +110,7 @@ if __name__ == "__main__":
     check_package(editable=sys.argv[1:] == ["editable"])
     check_checkpoint()
     check_compatibility_layers()
+    check_plug_in()
     check_command()
     check_extension()
     print(*sys.argv[1:], "install: the package and the command work, and share one library.")
