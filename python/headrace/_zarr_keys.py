@@ -13,7 +13,7 @@ from headrace import _core
 MISSING = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 """The ways in which a name is not a key."""
 
-_UNPUBLISHED = ".headrace-????????????????.tmp"
+UNPUBLISHED = ".headrace-????????????????.tmp"
 _DELETIONS_AT_ONCE = 32
 _MOST_FOLDERS_REMEMBERED = 1 << 16
 _CANNOT_BE_SYNCED = (errno.EACCES, errno.EINVAL, errno.ENOTSUP, errno.EROFS)
@@ -34,7 +34,7 @@ def checked_folder(prefix: str) -> str:
     return checked_key(prefix.removesuffix("/")) + "/" if prefix else ""
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     try:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
@@ -98,7 +98,7 @@ class LocalKeys(Keys):
             folder.mkdir(parents=True, exist_ok=True)
         synced = []
         while folder not in self._durable and not os.path.ismount(folder):
-            _sync_folder(folder.parent)
+            sync_folder(folder.parent)
             synced.append(folder)
             folder = folder.parent
         if len(self._durable) > _MOST_FOLDERS_REMEMBERED:
@@ -122,4 +122,4 @@ class LocalKeys(Keys):
             names = super()._list(folder, recursive)
         except MISSING:
             return []
-        return [name for name in names if not fnmatchcase(name.rpartition("/")[2], _UNPUBLISHED)]
+        return [name for name in names if not fnmatchcase(name.rpartition("/")[2], UNPUBLISHED)]

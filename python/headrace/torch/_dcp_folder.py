@@ -1,0 +1,170 @@
+"""The folder of a distributed checkpoint: its names, and how a save replaces what it holds."""
+
+import contextlib
+import errno
+import os
+import re
+import secrets
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from headrace import _core, _zarr_keys
+
+METADATA = ".metadata"
+
+# Stock torch's data files have no tag.
+_DATA = re.compile(r"__(\d+)_\d+(?:-[0-9a-f]{16})?\.distcp")
+_RANK_METADATA = re.compile(r"__(\d+)\.metadata")
+_CLAIM = re.compile(r"(\.headrace-dcp-(all|\d+)-[0-9a-f]{16})(?:\.new)?")
+# An unpublished file may belong to a write under way, unless it has been left alone for this long.
+_ABANDONED_SECONDS = 3600
+
+
+def located(location: Any, options: dict[str, Any]) -> _core.Location:
+    """A path is made absolute, as a save in the background may outlast the working directory."""
+    if isinstance(location, _core.File):
+        raise TypeError("a distributed checkpoint is a folder, not an open File")
+    folder = _core.Location(location, **options)
+    return _core.Location(Path(folder.name).absolute(), **options) if folder.is_local else folder
+
+
+def pinned(folder: _core.Location, options: dict[str, Any]) -> _core.Location:
+    """The folder that a link or a branch leads to now, so that all of a call's files are in one."""
+    if folder.is_local:
+        return _core.Location(os.path.realpath(folder.name), **options)
+    return _core.pinned(folder)
+
+
+def is_location(checkpoint_id: Any, writable: bool) -> bool:
+    try:
+        folder = located(checkpoint_id, {"anonymous": True})  # That looks up no credentials.
+    except (TypeError, ValueError):
+        return False
+    return folder.can_write or not writable
+
+
+def metadata_name(rank: int | None) -> str:
+    """That of the whole checkpoint, or that of a rank which saved without the others."""
+    return METADATA if rank is None else f"__{rank}{METADATA}"
+
+
+def new_data_name(rank: int, number: int) -> str:
+    """The tag keeps a save from overwriting any file that the present metadata names."""
+    return f"__{rank}_{number}-{secrets.token_hex(8)}.distcp"
+
+
+def read_whole(location: _core.Location) -> bytes:
+    with _core.open(location) as file:
+        data = bytearray(file.size)
+        return bytes(memoryview(data)[: file.read(data)])
+
+
+def make(folder: _core.Location) -> None:
+    if folder.is_local:
+        _zarr_keys.LocalKeys(folder).prepare(METADATA)
+
+
+class Replacement:
+    """One save's claim to a folder or, with `rank`, to that rank's files in it.
+
+    The claim is an empty hidden file, made before any data is written. A save removes the claims
+    that it finds, and publishes only if its own is still there. So the data files that it finds
+    are either the old checkpoint's or will never be published, and can go once it has published.
+    """
+
+    def __init__(self, folder: _core.Location, rank: int | None) -> None:
+        self._folder = folder
+        self._rank = rank
+        self._claim = f".headrace-dcp-{'all' if rank is None else rank}-{secrets.token_hex(8)}"
+        self._write(self._claim, b"")
+        names = self._names()
+        if rank is not None and METADATA in names:
+            self._remove([self._claim])
+            raise FileExistsError(
+                errno.EEXIST,
+                "loads would prefer it to a checkpoint saved with use_collectives=False",
+                folder.child(METADATA).name,
+            )
+        # Metadata goes before the data that it names.
+        old = self._matching(_RANK_METADATA, names) if rank is None else []
+        self._superseded = old + self._matching(_DATA, names) if self._stop_others(names) else []
+
+    def publish(self, metadata: bytes, files: Iterable[str]) -> None:
+        """Makes this the folder's checkpoint. Its `files` must have been synced."""
+        if not self._replace_metadata(metadata):
+            self._remove([*files, f"{self._claim}.new"])
+            raise OSError(
+                errno.EBUSY, "a later save to this folder has stopped this one", self._folder.name
+            )
+        self._remove([*self._superseded, *self._abandoned(), self._claim])
+
+    def _replace_metadata(self, metadata: bytes) -> bool:
+        name = metadata_name(self._rank)
+        if not self._folder.is_local:
+            claimed = self._folder.child(self._claim).exists()
+            if claimed:
+                self._write(name, metadata)
+            return claimed
+        # A rename replaces a link rather than its target, and fails once this save is stopped.
+        path, new = Path(self._folder.name), f"{self._claim}.new"
+        self._write(new, metadata)
+        try:
+            (path / self._claim).stat()
+            os.replace(path / new, path / name)
+        except FileNotFoundError:
+            return False
+        _zarr_keys.sync_folder(path)
+        return True
+
+    def _stop_others(self, names: list[str]) -> bool:
+        """Returns false if this process may not remove files."""
+        try:
+            for found in filter(None, map(_CLAIM.fullmatch, names)):
+                if found[1] != self._claim and (found[2] == "all" or self._covers(found[2])):
+                    self._folder.child(found[1]).remove()
+                    self._folder.child(f"{found[1]}.new").remove()
+        except PermissionError:
+            return False
+        return True
+
+    def _covers(self, rank: str) -> bool:
+        return self._rank is None or int(rank) == self._rank
+
+    def _matching(self, pattern: re.Pattern[str], names: list[str]) -> list[str]:
+        matches = filter(None, map(pattern.fullmatch, names))
+        return [found[0] for found in matches if self._covers(found[1])]
+
+    def _names(self) -> list[str]:
+        with contextlib.suppress(PermissionError):
+            return [name for name, _, is_folder in self._folder.list() if not is_folder]
+        # Where listing is forbidden, the old metadata still tells its own files.
+        try:
+            old = read_whole(self._folder.child(metadata_name(self._rank)))
+        except (FileNotFoundError, PermissionError):
+            return []
+        return list({found[0] for found in _DATA.finditer(old.decode("latin-1"))})
+
+    def _abandoned(self) -> list[str]:
+        """What killed writers have left on a file system that has no unnamed files."""
+        if not self._folder.is_local or self._rank is not None:
+            return []
+        path, names = Path(self._folder.name), []
+        for file in path.glob(_zarr_keys.UNPUBLISHED):
+            with contextlib.suppress(FileNotFoundError):
+                if (path / METADATA).stat().st_mtime - file.stat().st_mtime > _ABANDONED_SECONDS:
+                    names.append(file.name)
+        return names
+
+    def _write(self, name: str, data: bytes) -> None:
+        with _core.open(self._folder.child(name), "w", atomic=True) as file:
+            file.write(data)
+
+    def _remove(self, names: Iterable[str]) -> None:
+        try:
+            for name in names:
+                self._folder.child(name).remove()
+        except OSError as error:
+            message = f"files that no checkpoint needs stay until the next save: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)

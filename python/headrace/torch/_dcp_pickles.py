@@ -1,0 +1,244 @@
+"""The allow-list of a distributed checkpoint's pickles.
+
+A planner unpickles non-tensor items itself, and without any limit. So each pickle is first run here
+with inert stand-ins for all that it names, and only one that passes gets to a real unpickler.
+"""
+
+import _compat_pickle
+import contextlib
+import io
+import pickle
+import pickletools
+import re
+import tarfile
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, NoReturn
+
+import torch
+from torch._weights_only_unpickler import _get_allowed_globals
+
+# What training states hold beyond what torch's `weights_only` accepts. None of these runs other
+# code or touches a file.
+_VALUES = {
+    "_io": "BytesIO",
+    "argparse": "Namespace",
+    "builtins": "bool bytes dict float frozenset int list range slice str tuple",
+    "collections": "defaultdict deque",
+    "datetime": "date datetime time timedelta timezone",
+    "decimal": "Decimal",
+    "fractions": "Fraction",
+    "pathlib": "Path PosixPath PurePosixPath",
+    "pathlib._local": "Path PosixPath PurePosixPath",
+    "random": "Random",
+    "torch._C": "Generator",
+    "types": "SimpleNamespace",
+    "uuid": "UUID",
+    "numpy": "dtype ndarray",
+    "numpy.core.multiarray": "_reconstruct scalar",
+    "numpy._core.multiarray": "_reconstruct scalar",
+}
+_ZIP = b"PK\x03\x04"
+_PLAIN_NUMPY_TYPE = re.compile(r"[biufcSU]\d+")
+# The bit of a NumPy type's flags that strings have. The others make NumPy take bytes for pointers.
+_NUMPY_NEEDS_INIT = 8
+
+
+class _Refusal(Exception):
+    pass
+
+
+class AllowList:
+    """The names that a pickle may use, as of now."""
+
+    def __init__(self, added: Iterable[str]) -> None:
+        # A pair in torch's list gives a name to another object, which a planner would not honour.
+        marked = [each for each in torch.serialization.get_safe_globals() if callable(each)]
+        self._added = {*added, *names_of(marked)}
+        usual = (f"{module}.{name}" for module, names in _VALUES.items() for name in names.split())
+        self._usual = {*_get_allowed_globals(), *usual}
+
+    def check_pickle(self, data: bytes, subject: str) -> None:
+        """Raises ValueError, which begins with `subject`, unless this is a harmless pickle."""
+        try:
+            _DryRun(self, io.BytesIO(data[: _affordable_length(data)])).load()
+        except Exception as error:
+            _refuse(subject, error)
+
+    def check_item(self, data: bytes, subject: str) -> None:
+        """Likewise for what `torch.load` or `pickle.load` would make of a non-tensor item."""
+        if not data.startswith(_ZIP):
+            self._check_unknown_format(data, subject)
+            return
+        try:
+            # This is the reader of `torch.load`, so both find the same record.
+            archive = torch._C.PyTorchFileReader(io.BytesIO(data))
+            records, pickled = archive.get_all_records(), archive.get_record("data.pkl")
+        except (RuntimeError, ValueError) as error:
+            raise ValueError(f"{subject} is a damaged archive: {error}") from None
+        if "constants.pkl" in records:
+            raise ValueError(f"{subject} is a TorchScript program, which would run when loaded")
+        self.check_pickle(pickled, subject)
+
+    def _check_unknown_format(self, data: bytes, subject: str) -> None:
+        """A planner's own format passes, unless it can be read as pickles that are not allowed."""
+        with (
+            contextlib.suppress(tarfile.TarError),
+            tarfile.open(None, "r:", io.BytesIO(data)) as tar,
+        ):
+            if tar.firstmember is not None:  # type: ignore[attr-defined]
+                raise ValueError(f"{subject} is a tar archive, whose pickles torch.load would run")
+        length = _affordable_length(data)
+        stream = io.BytesIO(data[:length])
+        while True:  # torch's old format is several pickles in a row.
+            run = _DryRun(self, stream)
+            try:
+                run.load()
+            except Exception as error:
+                # Up to the first stand-in, a real unpickler fails wherever this one does.
+                if run.has_stand_ins or stream.tell() == length < len(data):
+                    _refuse(subject, error)
+                return
+
+    def stand_in(self, name: str) -> Any:
+        if name in self._added:
+            return _Inert
+        if name not in self._usual:
+            raise _Refusal(
+                f"names {name}, which is not allowed. If you trust the checkpoint, pass "
+                f"allow=[{name!r}] to CheckpointReader"
+            )
+        if name.startswith("torch._utils._rebuild_"):
+            return _Rebuild
+        return _WATCHED.get(name, _Inert)
+
+
+def names_of(allowed: Iterable[Any]) -> list[str]:
+    """The full names of classes and functions. Strings are such names already."""
+    if isinstance(allowed, str) or not isinstance(allowed, Iterable):
+        raise TypeError(f"allow must be a list, not {type(allowed).__name__}")
+    names = []
+    for each in allowed:
+        if not isinstance(each, str) and not hasattr(each, "__qualname__"):
+            raise TypeError(f"allow takes classes, functions and their names, not {each!r}")
+        names.append(each if isinstance(each, str) else f"{each.__module__}.{each.__qualname__}")
+    return names
+
+
+def _refuse(subject: str, error: Exception) -> NoReturn:
+    problem = error if isinstance(error, _Refusal) else f"is not a whole pickle: {error!r}"
+    raise ValueError(f"{subject} {problem}") from None
+
+
+class _DryRun(pickle.Unpickler):
+    def __init__(self, allowed: AllowList, stream: io.BytesIO) -> None:
+        # Latin-1 decodes anything, so this gets as far as an unpickler of any other encoding.
+        super().__init__(stream, encoding="latin-1")
+        self._allowed = allowed
+        self.has_stand_ins = False
+
+    def find_class(self, module: str, name: str) -> Any:
+        self.has_stand_ins = True
+        # torch.save writes the names of Python 2.
+        renamed = _compat_pickle.IMPORT_MAPPING.get(module, module), name
+        return self._allowed.stand_in(
+            ".".join(_compat_pickle.NAME_MAPPING.get((module, name), renamed))
+        )
+
+    def persistent_load(self, identifier: object) -> object:
+        self.has_stand_ins = True
+        return _Inert()
+
+
+class _Sealed(type):
+    @property
+    def __setstate__(cls) -> NoReturn:
+        raise _Refusal("changes the attributes of a class or a function")
+
+
+class _Inert(metaclass=_Sealed):
+    """Takes the place of a class or function, and its instances that of the results."""
+
+    def _ignore(self, *arguments: Any, **keywords: Any) -> None:
+        pass
+
+    __init__ = __setstate__ = __setitem__ = add = append = extend = _ignore
+
+
+class _Rebuild(_Inert):
+    """Stands for one of torch's functions that make a tensor."""
+
+
+class _RebuildSubclass(_Inert):
+    """Stands for the one allowed function that calls its first argument."""
+
+    def __new__(cls, function: object, *arguments: object) -> "_RebuildSubclass":
+        if function is not _Rebuild:
+            raise _Refusal("makes a tensor with a function that is not for that")
+        return super().__new__(cls)
+
+
+class _NumpyType(_Inert):
+    """An array of objects can be made to hold any pointer, so only numbers and strings pass."""
+
+    def __new__(cls, code: object, *arguments: object) -> "_NumpyType":
+        cls._require(isinstance(code, str) and bool(_PLAIN_NUMPY_TYPE.fullmatch(code)))
+        return super().__new__(cls)
+
+    def __setstate__(self, state: Any) -> None:
+        _, _, subarray, names, fields, _, _, flags = state
+        self._require(subarray is names is fields is None and flags in (0, _NUMPY_NEEDS_INIT))
+
+    @staticmethod
+    def _require(plain: bool) -> None:
+        if not plain:
+            raise _Refusal(
+                "holds a NumPy array of something other than numbers or strings. If you trust the "
+                "checkpoint, pass allow=['numpy.dtype'] to CheckpointReader"
+            )
+
+
+class _NumpyArray(_Inert):
+    """NumPy's pickles only name the class. Calling it would lay any type over any bytes."""
+
+    def __new__(cls, *arguments: object) -> "_NumpyArray":
+        raise _Refusal("calls numpy.ndarray, as no saved array does")
+
+
+_WATCHED = {
+    "numpy.dtype": _NumpyType,
+    "numpy.ndarray": _NumpyArray,
+    "torch._tensor._rebuild_from_type_v2": _RebuildSubclass,
+}
+
+
+def _affordable_length(data: bytes) -> int:
+    """Where a pickle numbers an object beyond its own length, or else the whole length.
+
+    Python's unpickler would fill a table up to that number, which one wrong byte makes gigabytes.
+    """
+    stream = io.BytesIO(data)
+    with contextlib.suppress(ValueError):  # That is the end, or what the unpickler will refuse.
+        while True:
+            if usual := _usual_operations().match(data, stream.tell()):
+                stream.seek(usual.end())
+                continue
+            operation, argument, position = next(pickletools.genops(stream))
+            if operation.name.endswith("PUT") and int(argument or 0) > len(data):
+                return position or 0
+    return len(data)
+
+
+@cache
+def _usual_operations() -> re.Pattern[bytes]:
+    """Matches a run of operations with short arguments, many times faster than `genops`."""
+    codes: dict[int, bytes] = {}
+    for operation in pickletools.opcodes:
+        if operation.name != "LONG_BINPUT":
+            size = operation.arg.n if operation.arg else 0
+            codes[size] = codes.get(size, b"") + re.escape(operation.code.encode("latin-1"))
+    fixed = [b"[%b].{%d}" % (codes[size], size) for size in sorted(codes) if size >= 0]
+    lengths = b"|".join(re.escape(bytes([size])) + b".{%d}" % size for size in range(256))
+    counted = b"[%b](?:%b)" % (codes[pickletools.TAKEN_FROM_ARGUMENT1], lengths)
+    # The run is bounded because the matcher keeps a record of each operation in it.
+    return re.compile(b"(?:%b){1,1000}" % b"|".join([*fixed, counted]), re.DOTALL)

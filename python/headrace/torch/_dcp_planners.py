@@ -1,0 +1,47 @@
+"""What the reader, the writer and the stager of distributed checkpoints share."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+import torch
+
+T = TypeVar("T")
+
+
+def has_default(planner: object, default: type, *methods: str) -> bool:
+    """Whether the planner has those methods from torch's `default` planner."""
+    return all(
+        getattr(getattr(planner, name, None), "__func__", None) is getattr(default, name)
+        for name in methods
+    )
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether it is only strided elements, in memory that Headrace can reach."""
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and (tensor.is_cuda or tensor.is_cpu)
+        and tensor.layout == torch.strided
+        and not (tensor.is_quantized or tensor.is_nested)
+    )
+
+
+def in_groups(sized: Iterable[tuple[T, int]], limit: float) -> Iterator[list[T]]:
+    """Ends a group once its sizes reach `limit`, and empties it before taking anything more."""
+    group: list[T] = []
+    total = 0
+    for value, size in sized:
+        group.append(value)
+        total += size
+        if total >= limit:
+            yield group
+            group.clear()
+            total = 0
+    if group:
+        yield group
+
+
+def completed(value: object) -> Any:
+    future = torch.futures.Future()
+    future.set_result(value)
+    return future
