@@ -205,7 +205,7 @@ def _drain(
 def destinations(
     tensors: Destinations, slices_by_name: Mapping[str, Slices] | None
 ) -> list[tuple[str, Any, Slices]]:
-    slices = dict(items(slices_by_name, "slices"))
+    slices: dict[Any, Slices] = dict(items(slices_by_name, "slices"))
     rows: list[Any] = []
     for row in tensors.items() if isinstance(tensors, Mapping) else tensors:
         if not isinstance(row, tuple | list) or len(row) not in (2, 3):
