@@ -28,6 +28,12 @@ def device(placed):
     return {"cpu": "cpu", "cuda": "cuda:0"}[placed[1]]
 
 
+@pytest.fixture(autouse=True)
+def _as_for_large_models(models, monkeypatch):
+    monkeypatch.setattr("headrace.transformers._weights._LEAST_EARLY_BYTES", 4096)
+    monkeypatch.setattr("headrace.transformers._weights._READ_AHEAD_BYTES", 32768)
+
+
 def stored_bytes(folder):
     return sum(tensor.nbytes for tensor in hr.safetensors.info(folder).tensors.values())
 
@@ -62,21 +68,26 @@ def test_each_tensor_is_read_once_and_owns_its_memory(models, device, kind, dtyp
     assert all(each.untyped_storage().nbytes() == each.nbytes for each in storages.values())
 
 
-def test_experts_are_read_ahead_in_the_order_of_their_fusing(models, monkeypatch):
-    from headrace import _checkpoint
+def test_tensors_are_read_ahead_in_the_order_of_their_use(models, monkeypatch):
+    from headrace._checkpoint import Reader
 
-    expected, taken = [], []
-    expect, take = _checkpoint.Reader.expect, _checkpoint.Reader.take
-    monkeypatch.setattr(
-        _checkpoint.Reader, "expect", lambda self, rows: expected.extend(rows) or expect(self, rows)
-    )
-    monkeypatch.setattr(
-        _checkpoint.Reader, "take", lambda self, *row: taken.append(row) or take(self, *row)
-    )
+    expected, taken, expect, take = {}, {}, Reader.expect, Reader.take
+
+    def note_expected(reader, rows):
+        assert not taken
+        expected[reader] = [row[:2] for row in rows]
+        expect(reader, rows)
+
+    def note_taken(reader, *row):
+        taken.setdefault(reader, []).append(row)
+        return take(reader, *row)
+
+    monkeypatch.setattr(Reader, "expect", note_expected)
+    monkeypatch.setattr(Reader, "take", note_taken)
     models.check(models.save("experts"), dtype="float16")
-    assert len(taken) > 72
-    assert [row[:2] for row in expected] == taken
-    assert {dtype for _, dtype in taken} == {models.torch.float16}
+    assert taken == expected
+    assert len(taken) > 1, "nothing was started while transformers was planning"
+    assert {dtype for rows in taken.values() for _, dtype in rows} == {models.torch.float16}
 
 
 def test_modules_that_stay_in_float32(models, device):
@@ -196,6 +207,15 @@ def test_offloading_to_the_disk(models, tmp_path):
     models.check(models.save(), device_map=places, offload_folder=tmp_path, slow="offloaded")
 
 
+def test_tensor_parallelism(models, monkeypatch):
+    load = models.transformers.modeling_utils.LoadStateDictConfig
+    monkeypatch.setattr(
+        "transformers.modeling_utils.LoadStateDictConfig",
+        lambda **fields: load(**fields | {"device_mesh": "a mesh"}),
+    )
+    models.check(models.save(), slow="split among processes")
+
+
 def test_a_state_dict(models):
     model = models.build().eval()
     arguments = {"config": model.config, "state_dict": model.state_dict()}
@@ -233,7 +253,8 @@ def test_a_model_on_the_gpu_and_the_host(models, torch):
 
 
 @pytest.mark.parametrize("kind", ["llama", "experts", "tied"])
-def test_the_peak_of_gpu_memory(models, torch, tmp_path, kind):
+def test_the_peak_of_gpu_memory(models, torch, monkeypatch, tmp_path, kind):
+    monkeypatch.setattr("headrace.transformers._weights._READ_AHEAD_BYTES", 1 << 30)
     sizes = {"vocab_size": 32000, "hidden_size": 512, "intermediate_size": 1024}
     with torch.device("cuda:0"):
         saved = models.build(kind, **sizes, num_hidden_layers=12)

@@ -207,6 +207,17 @@ def test_a_failing_server_is_not_taken_for_an_absent_file(models, server, prefix
         hr.transformers.from_pretrained(models.auto(), url, storage_options={"attempts": 1})
 
 
+def test_a_download_that_fails(models, server, scratch, prefix, tmp_path):
+    models.build(vocab_size=20000).save_pretrained(tmp_path)
+    url = upload(server, tmp_path, prefix)
+    server.fault("status", status=500, target="model.safetensors", offset=2 << 20, times=None)
+    with pytest.raises(OSError, match="500"):
+        hr.transformers.from_pretrained(
+            models.auto(), url, device_map={"": "disk"}, storage_options={"attempts": 1}
+        )
+    assert left_in(scratch) == []
+
+
 def test_an_object_that_changes_during_the_load(models, server, prefix, tmp_path):
     models.build(vocab_size=20000).save_pretrained(tmp_path)
     url = upload(server, tmp_path, prefix)

@@ -16,7 +16,6 @@ __all__ = ["from_pretrained"]
 def from_pretrained(
     cls: Any,
     location: _types.Path | None,
-    /,
     *model_args: Any,
     storage_options: Mapping[str, Any] | None = None,
     **kwargs: Any,

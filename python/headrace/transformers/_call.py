@@ -105,8 +105,9 @@ class Call:
             return original()
         with _turns.yielding():
             if original["map_location"] == "meta" and (weights := self._open([path])):
+                with closing(weights):
+                    tensors = weights.meta_tensors()
                 # The first float counts, and safetensors lists its tensors by name.
-                tensors = weights.meta_tensors()
                 return dict(sorted(tensors.items())) if path.endswith(".safetensors") else tensors
             self._folder.fetch_paths([path])
         return original()
@@ -128,8 +129,8 @@ class Call:
                 self._folder.fetch_paths(files)
             return original()
         with closing(weights):
-            ties = getattr(original["model"], "all_tied_weights_keys", {})
-            result = original(state_dict=weights.lazy_tensors(ties))
+            weights.expect_ties(getattr(original["model"], "all_tied_weights_keys", {}))
+            result = original(state_dict=dict(weights.tensors))
         if weights.went_through_host:
             _note("it did not say where each tensor goes", "took the weights through the host")
         return result

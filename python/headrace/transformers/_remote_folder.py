@@ -85,10 +85,10 @@ class RemoteFolder:
         for name in self._weights:
             self._fetch(name)
 
-    def fetch_small_files(self) -> None:
+    def fetch_small_files(self, except_suffixes: tuple[str, ...] = ()) -> None:
         for folder in {"", self._subfolder}:
             for name, size in (self._listing(folder) or {}).items():
-                if size <= _SMALL_BYTES and name not in self._weights:
+                if size <= _SMALL_BYTES and not name.endswith(except_suffixes):
                     self._fetch(name)
 
     def fetch_if_stored(self, name: str) -> None:
@@ -142,7 +142,9 @@ class RemoteFolder:
         for name in _CONFIGS:
             self.fetch_if_stored(self._inside(name))
         self.fetch_if_stored("adapter_config.json")
-        if found := next(filter(self._has, map(self._inside, self._weight_names())), None):
+        if gguf_file := self._kwargs.get("gguf_file"):
+            self.fetch_if_stored(self._inside(gguf_file))
+        elif found := next(filter(self._has, map(self._inside, self._weight_names())), None):
             self._add_weights(found)
         else:
             # The shards that transformers' ranks save for themselves have no index.
@@ -152,11 +154,11 @@ class RemoteFolder:
         if any(name.endswith("adapter_config.json") for name in self._fetched):
             for name in filter(self._has, map(self._inside, _ADAPTERS)):
                 self._add_weights(name)
-        if not (self._fetched or self._weights or self._kwargs.get("gguf_file")):
+        if not (self._fetched or self._weights):
             self._require_folder()
         if self._kwargs.get("trust_remote_code"):
             # Such code may open any file beside it, without asking through transformers.
-            self.fetch_small_files()
+            self.fetch_small_files(except_suffixes=(".safetensors", ".bin"))
             for name in _GENERATION_CODE:
                 self.fetch_if_stored(name)
 

@@ -7,7 +7,7 @@ the whole process. Two such builds can leave a model untied, and both replaced f
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 _lock = threading.RLock()
 
@@ -23,18 +23,21 @@ def taking() -> Iterator[None]:
 
 @contextmanager
 def yielding() -> Iterator[None]:
-    """Lets the others go on meanwhile. Only for use inside `taking`."""
-    _release()
+    """Lets the others go on meanwhile."""
+    had_turn = _release()
     try:
         yield
     finally:
-        _lock.acquire()
+        if had_turn:
+            _lock.acquire()
 
 
-def _release() -> None:
-    # The thread does not hold it if Ctrl-C has ended the wait for it, or after a fork.
-    with suppress(RuntimeError):
+def _release() -> bool:
+    try:
         _lock.release()
+    except RuntimeError:  # The thread has yielded already, or Ctrl-C has ended its wait.
+        return False
+    return True
 
 
 def _renew_lock() -> None:

@@ -12,13 +12,16 @@ from headrace.torch._archive import open_state_dicts
 
 # What is read ahead becomes part of the model, so a generous budget does not raise the peak.
 _READ_AHEAD_BYTES = 1 << 30
+# Less than this is read too quickly to be worth a batch of its own.
+_LEAST_EARLY_BYTES = 64 << 20
+_NO_LIMIT = 1 << 60
 _CAST_ON_THE_WAY = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 
 
 def open_weights(locations: Sequence[_core.Location], first_name: str) -> "Weights | None":
     """None if only torch can read them. The first file's name tells the format of all."""
 
-    def opened(some: Sequence[_core.Location]) -> Checkpoint | None:
+    def opened(some: Sequence[Any]) -> Checkpoint | None:
         if first_name.endswith(".safetensors"):
             return open_safetensors(list(some))
         return open_state_dicts(list(some))
@@ -65,8 +68,13 @@ class PlannedTensor:
     source: LazyTensor
     device: str
     dtype: Any
+    reader: Reader | None = None
     value: Any = None
-    """Set if it was read before the others."""
+    """Set instead of `reader` if it has been read to be compared."""
+
+    @property
+    def route(self) -> tuple[Checkpoint, str]:
+        return self.source.checkpoint, self.device
 
     @property
     def cast(self) -> Any:
@@ -84,28 +92,34 @@ class PlannedTensor:
 
 
 class Weights:
+    """transformers first plans every tensor that it wants, and then takes them one by one."""
+
     def __init__(self, checkpoints: Sequence[Checkpoint]) -> None:
         self.went_through_host = False
-        self._checkpoints = checkpoints
-        self._ties: Mapping[str, str] = {}
-        self._read_early: set[str] = set()
+        self.tensors = {
+            name: LazyTensor(self, checkpoint, name, info)
+            for checkpoint in checkpoints
+            for name, info in checkpoint.info().tensors.items()
+        }
+        self._most_early_bytes = sum(each.info.nbytes for each in self.tensors.values()) // 2
+        self._ties: dict[str, str] = {}
         self._planned: dict[str, PlannedTensor] = {}
         self._by_parameter: dict[str, dict[str, list[PlannedTensor]]] = {}
-        self._readers: dict[tuple[Checkpoint, str], Reader] = {}
+        self._waiting: list[PlannedTensor] = []
+        self._waiting_bytes = self._early_bytes = 0
+        self._started: set[tuple[Checkpoint, str]] = set()
+        self._readers: list[Reader] = []
 
-    def lazy_tensors(self, ties: Mapping[str, str]) -> dict[str, LazyTensor]:
+    def expect_ties(self, ties: Mapping[str, str]) -> None:
         """`ties` maps each parameter that the model may tie to the one that would replace it."""
-        self._ties = dict(ties)
-        return {
-            name: LazyTensor(self, checkpoint, name, info)
-            for checkpoint in self._checkpoints
-            for name, info in checkpoint.info().tensors.items()
+        self._ties = {
+            copy: kept for copy, kept in ties.items() if {copy, kept} <= self.tensors.keys()
         }
 
     def meta_tensors(self) -> dict[str, Any]:
         return {
             name: torch.empty(lazy.info.shape, dtype=lazy.stored_dtype, device="meta")
-            for name, lazy in self.lazy_tensors({}).items()
+            for name, lazy in self.tensors.items()
             if lazy.stored_dtype is not None
         }
 
@@ -116,51 +130,75 @@ class Weights:
     def place(self, tensor: PlannedTensor, parameter: str, part: str) -> None:
         """transformers fills one parameter at a time, and a fused one part by part."""
         self._by_parameter.setdefault(parameter, {}).setdefault(part, []).append(tensor)
+        # Stored copies of tied weights are compared first, while there is room for them.
+        if part == tensor.source.name and not self._ties:
+            self._start_early(tensor)
 
     def take(self, tensor: PlannedTensor) -> Any:
         self._read_ties()
-        if tensor.value is not None:
-            value, tensor.value = tensor.value, None
-            return value
-        key = tensor.source.checkpoint, tensor.device
-        if key not in self._readers:
-            self._start_reader(*key)
-        return self._readers[key].take(tensor.source.name, tensor.cast)
+        if tensor.route not in self._started:
+            self._started.add(tensor.route)
+            self._start_rest(tensor.route)
+        if tensor.reader is not None:
+            return tensor.reader.take(tensor.source.name, tensor.cast)
+        value, tensor.value = tensor.value, None
+        return tensor.read_now() if value is None else value
 
     def close(self) -> None:
-        for reader in self._readers.values():
+        for reader in self._readers:
             reader.close()
-        for held in (self._readers, self._planned, self._by_parameter):
+        # The tensors refer back to this object, and would keep the files open until a collection.
+        for held in (self.tensors, self._planned, self._by_parameter, self._waiting, self._started):
             held.clear()
-        self._checkpoints = ()
 
-    def _start_reader(self, checkpoint: Checkpoint, device: str) -> None:
+    def _start_early(self, tensor: PlannedTensor) -> None:
+        """Keeps the link busy during the planning, with few batches, as each doubles the total.
+
+        Only tensors that need no conversion come here, so they all stay. It stops at half of the
+        checkpoint, so that transformers can install these while the rest are read.
+        """
+        self._waiting.append(tensor)
+        self._waiting_bytes += tensor.source.info.nbytes
+        total = self._early_bytes + self._waiting_bytes
+        if max(_LEAST_EARLY_BYTES, 2 * self._early_bytes) <= total <= self._most_early_bytes:
+            for route in dict.fromkeys(each.route for each in self._waiting):
+                self._start(route, self._waiting, _NO_LIMIT)
+            self._waiting, self._waiting_bytes, self._early_bytes = [], 0, total
+
+    def _start_rest(self, route: tuple[Checkpoint, str]) -> None:
         groups = (group for parts in self._by_parameter.values() for group in parts.values())
         order = [tensor for group in groups for tensor in group] or self._planned.values()
-        reader = checkpoint.reader(device, "torch", read_ahead_bytes=_READ_AHEAD_BYTES)
-        self._readers[checkpoint, device] = reader
-        reader.expect(
-            [
-                (each.source.name, each.cast, None)
-                for each in order
-                if (each.source.checkpoint, each.device) == (checkpoint, device)
-                and each.source.name not in self._read_early
-            ]
-        )
+        rest = [each for each in order if each.reader is None and each.value is None]
+        self._start(route, rest, _READ_AHEAD_BYTES)
+
+    def _start(
+        self, route: tuple[Checkpoint, str], tensors: Sequence[PlannedTensor], budget: int
+    ) -> None:
+        """Starts to read those of the tensors that take this route."""
+        checkpoint, device = route
+        reader = checkpoint.reader(device, "torch", read_ahead_bytes=budget)
+        self._readers.append(reader)
+        chosen = [each for each in tensors if each.route == route]
+        reader.expect([(each.source.name, each.cast, None) for each in chosen])
+        for each in chosen:
+            each.reader = reader
 
     def _read_ties(self) -> None:
         """transformers would hold a stored copy until the end, when the model is at its largest."""
-        ties, self._ties = self._ties, {}
-        for names in ties.items():
-            copy, kept = map(self._planned.get, names)
+        while self._ties:
+            copy, kept = map(self._stored_as_named, self._ties.popitem())
             if copy is None or kept is None or _form(copy) != _form(kept):
                 continue
-            self._read_early.update(names)
-            if kept.value is None:
-                kept.value = kept.read_now()
-            copy.value = copy.read_now()
+            for each in (kept, copy):
+                if each.value is None:
+                    each.value = each.read_now()
             if torch.equal(copy.value, kept.value):
                 copy.value = kept.value
+
+    def _stored_as_named(self, parameter: str) -> PlannedTensor | None:
+        """None if the parameter comes from a tensor of another name, or from several."""
+        is_as_named = parameter in self._by_parameter.get(parameter, {})
+        return self._planned[parameter] if is_as_named else None
 
 
 def _form(tensor: PlannedTensor) -> tuple[Any, ...]:
