@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -141,7 +142,7 @@ class Call:
     def _locate(self, path: str) -> _core.Location:
         if self._folder is not None and self._folder.is_remote(path):
             return self._folder.location_of(path)
-        return _core.Location(os.path.join(os.getcwd(), path), **self._options)
+        return _core.Location(Path(path).absolute(), **self._options)
 
     def _stand_back(self, cause: str) -> None:
         self._stands_back = True
