@@ -37,6 +37,7 @@ class GpuSnapshots : public testing::TestWithParam<bool> {
  protected:
   void SetUp() override {
     NEEDS_GPU();
+    Snapshot::release_memory();
     memory.emplace(MemoryKind::device, content);
     stream.emplace();
     slow_fill(stream->handle(), memory->data(), 0, 0, 0);
@@ -87,12 +88,9 @@ TEST_P(GpuSnapshots, QueueThousandsOfSourcesAsFewOperations) {
 TEST_P(GpuSnapshots, CrossThePartsThatArePinnedOneByOne) {
   const Bytes large = random_bytes(66 * kMiB);
   const Memory whole(MemoryKind::device, large);
-  // A long source crosses the first part's end in one snapshot, and a short one in the other.
-  for (const std::uint64_t first : Numbers{65 * kMiB, 64 * kMiB - 5000}) {
-    const std::vector sources = {whole.span(0, first), whole.span(first, 900 * kKiB)};
-    if (GetParam() && first < 64 * kMiB) continue;
-    expect_copies(take(sources), sources, whole, large);
-  }
+  const std::uint64_t first = 64 * kMiB - 5000;
+  const std::vector sources = {whole.span(0, first), whole.span(first, 2 * kMiB)};
+  expect_copies(take(sources), sources, whole, large);
   Snapshot::release_memory();
 }
 
@@ -146,7 +144,7 @@ TEST_P(GpuSnapshots, ThrowWhatTheDriverRefusesAndRecover) {
 TEST_P(GpuSnapshots, FailWithTheirContext) {
   NEEDS_STAND_IN();
   const Blocker blocker(stream->handle());
-  const Snapshot snapshot = take({memory->owned()});
+  const Snapshot snapshot = take(pieces_of(*memory));
   const StickyError broken(primary_context());
   EXPECT_ERROR(CudaError, snapshot.future().result(), "cannot");
 }
@@ -207,6 +205,17 @@ TEST(Snapshots, KeepLittleMoreThanAGrowingStateNeeds) {
     const Snapshot snapshot(std::vector{Span(state.data(), size)});
   }
   EXPECT_LE(Snapshot::idle_bytes(), 5 * kMiB);
+}
+
+TEST(Snapshots, KeepABlockEachForAModelAndItsOptimizer) {
+  Snapshot::release_memory();
+  const Bytes state(2 * kMiB);
+  for (int round = 0; round < 3; ++round) {
+    std::optional<Snapshot> model(std::vector{Span(state.data(), kMiB)});
+    if (round == 0) model.reset();
+    const Snapshot optimizer(std::vector{Span(state)});
+  }
+  EXPECT_EQ(Snapshot::idle_bytes() / kMiB, 3U);
 }
 
 TEST(Snapshots, RefuseMoreThanTheMemoryThatIsAvailable) {

@@ -23,13 +23,19 @@ namespace {
 using BlockList = std::list<std::unique_ptr<SnapshotBlock>>;
 struct IdleBlocks {
   std::mutex mutex;
-  BlockList blocks;
+  BlockList blocks;  // The smallest first.
 };
 constinit base::PerProcess<IdleBlocks> idle_blocks;
 
 // The slack lets a state grow a little without being pinned anew.
 std::uint64_t block_size_for(std::uint64_t size) {
   return base::align_up(size, std::max<std::uint64_t>(64 * KiB, std::bit_floor(size) / 64));
+}
+
+// Only such blocks serve or replace each other. A model's snapshot thus leaves alone the block of
+// its optimizer's, which is twice as large and about to be taken.
+bool are_near(std::uint64_t one, std::uint64_t other) {
+  return 2 * std::max(one, other) <= 3 * std::min(one, other);
 }
 
 // Each part costs a stream two operations, and pinning the first one delays all the copies. Offsets
@@ -66,42 +72,44 @@ std::shared_ptr<SnapshotBlock> SnapshotBlock::take(std::uint64_t size,
           }};
 }
 
-// A small snapshot leaves a much larger block to the large one that may follow it. Blocks that have
-// been outgrown are freed, so the idle ones stay within a few times the largest snapshot.
 std::unique_ptr<SnapshotBlock> SnapshotBlock::reuse(std::uint64_t size,
                                                     std::optional<Device> device) {
-  BlockList outgrown;
   const std::lock_guard lock(idle_blocks->mutex);
   BlockList& blocks = idle_blocks->blocks;
-  const auto find = [&](std::uint64_t least, std::uint64_t most) {
-    return std::ranges::find_if(blocks, [&](const auto& block) {
-      const std::uint64_t own = block->mapping_.size();
-      return block->device_ == device && own >= least && own <= most;
-    });
+  const auto is_near = [&](const auto& block) {
+    return block->device_ == device && are_near(block->mapping_.size(), block_size_for(size));
   };
-  if (const auto found = find(size, 2 * block_size_for(size)); found != blocks.end()) {
-    std::unique_ptr<SnapshotBlock> block = std::move(*found);
-    blocks.erase(found);
-    return block;
+  const auto found = std::ranges::find_if(
+      blocks, [&](const auto& block) { return is_near(block) && block->mapping_.size() >= size; });
+  if (found == blocks.end()) {
+    for (const auto& block : blocks) block->outgrown_ = block->outgrown_ || is_near(block);
+    return nullptr;
   }
-  for (auto found = find(size / 2, size); found != blocks.end(); found = find(size / 2, size)) {
-    outgrown.splice(outgrown.end(), blocks, found);
-  }
-  return nullptr;
+  std::unique_ptr<SnapshotBlock> block = std::move(*found);
+  blocks.erase(found);
+  block->outgrown_ = false;
+  return block;
 }
 
+// Blocks that have been outgrown are freed, so the idle ones stay within a few times the largest
+// snapshot. That is left until now, as unpinning would have made the snapshot wait for the GPU.
 void SnapshotBlock::put_back(std::unique_ptr<SnapshotBlock> block) noexcept {
   try {
+    auto unwanted = std::make_shared<BlockList>();
     if (block->unpopulated() != 0) {
-      // Its snapshot has failed, perhaps for want of memory.
-      base::post(base::Runner::reaper, [doomed = std::shared_ptr(std::move(block))] {});
-      return;
+      unwanted->push_back(std::move(block));  // Its snapshot failed, perhaps for want of memory.
+    } else {
+      const std::lock_guard lock(idle_blocks->mutex);
+      BlockList& blocks = idle_blocks->blocks;
+      for (auto next = blocks.begin(); next != blocks.end();) {
+        const auto idle = next++;
+        if ((*idle)->outgrown_) unwanted->splice(unwanted->end(), blocks, idle);
+      }
+      const auto size_of = [](const auto& each) { return each->mapping_.size(); };
+      const auto place = std::ranges::lower_bound(blocks, size_of(block), {}, size_of);
+      blocks.insert(place, std::move(block));
     }
-    const std::lock_guard lock(idle_blocks->mutex);
-    BlockList& blocks = idle_blocks->blocks;
-    const auto size_of = [](const auto& each) { return each->mapping_.size(); };
-    const auto place = std::ranges::lower_bound(blocks, size_of(block), {}, size_of);
-    blocks.insert(place, std::move(block));
+    if (!unwanted->empty()) base::post(base::Runner::reaper, [last = std::move(unwanted)] {});
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is freed here instead
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -47,6 +48,7 @@ class SnapshotBlock {
   std::uint64_t part_bytes_;
   std::uint64_t wanted_ = 0;
   std::uint64_t populated_ = 0;
+  bool outgrown_ = false;  // It was idle, and slightly too small for a snapshot.
   std::vector<cuda::Pin> pins_;
 };
 
