@@ -107,6 +107,28 @@ TEST_F(Checkpoints, AreReadAheadOnlyWithinTheBudget) {
   }
 }
 
+TEST_F(Checkpoints, GiveTensorsByNameToSeveralThreads) {
+  const std::vector<st::Tensor> stored = model(1);
+  st::save(stored, path);
+  tensors::Reader reader(st::open(path), {.read_ahead_bytes = 2 * kTensorBytes});
+  reader.expect({{stored[2].name}, {stored[1].name}, {stored[0].name}});
+  on_threads(6, [&](unsigned thread) {
+    const st::Tensor& wanted = stored[thread % 3];
+    EXPECT_BYTES(tensor_bytes(reader.take({wanted.name}).buffer), tensor_bytes(wanted.buffer));
+  });
+  EXPECT_THROW(reader.take({"absent"}), InvalidArgument);
+}
+
+TEST_F(Checkpoints, DoNotBlameATensorForAnotherThatWasReadAheadWithIt) {
+  const Buffer large = Buffer::empty({kMiB});
+  st::save({{"bad", large}, {"good", large}}, path);
+  tensors::Reader reader(st::open(path));
+  const IoHook fault = fail_io(path, Io::read, EIO, kMiB / 2);
+  reader.expect({{"bad"}, {"good"}});
+  EXPECT_BYTES(tensor_bytes(reader.take({"good"}).buffer), tensor_bytes(large));
+  EXPECT_IO_ERROR(EIO, reader.take({"bad"}), path);
+}
+
 TEST_F(Checkpoints, ReportAFailedRead) {
   const Buffer large = Buffer::empty({kMiB});
   st::save({{"large", large}}, path);

@@ -11,6 +11,8 @@ namespace {
 
 // So that a caller who wants only a few tensors has nothing else read, even if they are neighbours.
 constexpr std::size_t least_right = 4;
+// How many tensors it looks ahead, which bounds the cost of a guess.
+constexpr std::size_t horizon = 1024;
 
 std::string without_digits(std::string name) {
   std::erase_if(name, [](char each) { return each >= '0' && each <= '9'; });

@@ -14,9 +14,6 @@ namespace headrace::tensors {
 /// family in even steps, and to want no more of one whose next member it has passed over.
 class Guesser {
  public:
-  /// How many tensors it looks ahead, which bounds the cost of a guess.
-  static constexpr std::size_t horizon = 1024;
-
   /// `order` has each of the catalog's entries once.
   Guesser(const Catalog& catalog, std::vector<const Entry*> order);
 

@@ -9,10 +9,6 @@
 namespace headrace::tensors {
 namespace {
 
-// While one batch is handed out and replaced, two keep the link busy. With more, the default budget
-// would give batches of under 128 MiB, which the engine cuts into smaller and slower tasks.
-constexpr std::uint64_t groups_ahead = 3;
-
 /// Null if memory runs out.
 template <class Allocate>
 auto unless_out_of_memory(Allocate allocate) -> decltype(allocate()) {

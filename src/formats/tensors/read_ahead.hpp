@@ -22,6 +22,9 @@ class ReadAhead {
  public:
   /// How far threads that share out one list are taken to stray from its order.
   static constexpr std::size_t disorder = 16;
+  /// While one batch is handed out and replaced, two keep the link busy. With more, the default
+  /// budget would give batches of under 128 MiB, which the engine cuts into smaller, slower tasks.
+  static constexpr std::uint64_t groups_ahead = 3;
 
   /// A tensor that has left the queue. Its thread needs no lock to wait for it.
   struct Claim {
@@ -44,8 +47,6 @@ class ReadAhead {
   const Selected* front() const;
   std::size_t size() const noexcept { return queue_.size(); }
   std::uint64_t budget() const noexcept { return budget_; }
-  /// Of the tensors in the queue that have memory.
-  std::uint64_t held_bytes() const noexcept { return held_; }
 
   /// Takes it from the queue, and starts it if need be. With `strays`, one that was not expected
   /// counts as having passed over all that are.
@@ -89,7 +90,7 @@ class ReadAhead {
   Position end_ = 0;
   Position unstarted_ = 0;  ///< All before it are started, and none from it on.
   std::deque<Position> last_taken_;
-  std::uint64_t held_ = 0;
+  std::uint64_t held_ = 0;        ///< By the started tensors in the queue.
   std::uint64_t next_bytes_ = 0;  ///< The room that the next group is known to need.
   std::uint64_t started_file_bytes_ = 0;
   std::uint64_t reported_ = 0;

@@ -47,7 +47,7 @@ class Schedule {
     if (!guesses) {
       ahead_.fill();
     } else if (tensor == select(catalog_, entry, {}, {})) {
-      guess_after(entry);
+      guess_after(entry, claim.was_expected);
     }
     return claim;
   }
@@ -66,21 +66,12 @@ class Schedule {
   }
 
  private:
-  void guess_after(const Entry& taken) {
+  void guess_after(const Entry& taken, bool was_expected) {
     for (Guesser& guesser : guessers_) guesser.note_taken(taken);
-    const Guesser& best = *std::ranges::max_element(guessers_, {}, &Guesser::credit);
-    const std::uint64_t window = std::min(best.credit(), ahead_.budget());
-    // Guesses are added a third of the window at a time, so that they make large batches.
-    if (window == 0 || ahead_.held_bytes() > window - window / 3 ||
-        ahead_.size() > Guesser::horizon / 2) {
-      return;
-    }
+    until_next_guess_ -=
+        was_expected ? std::min(until_next_guess_, taken.nbytes) : until_next_guess_;
     try {
-      for (const Entry* entry : best.guess(window)) {
-        if (entry->unknown_dtype) continue;
-        Selected tensor = select(catalog_, *entry, {}, {});
-        if (!ahead_.expects(tensor)) ahead_.expect(std::move(tensor));
-      }
+      if (until_next_guess_ == 0) add_guesses();
       ahead_.fill();
     } catch (const InvalidArgument&) {
       // The factory has no type for a tensor that nobody has asked for yet.
@@ -88,9 +79,25 @@ class Schedule {
     }
   }
 
+  void add_guesses() {
+    const Guesser& best = *std::ranges::max_element(guessers_, {}, &Guesser::credit);
+    const std::uint64_t window = std::min(best.credit(), ahead_.budget());
+    if (window == 0) return;
+    std::uint64_t nbytes = 0;
+    for (const Entry* entry : best.guess(window)) {
+      if (entry->unknown_dtype) continue;
+      Selected tensor = select(catalog_, *entry, {}, {});
+      if (!ahead_.expects(tensor)) ahead_.expect(std::move(tensor));
+      nbytes += entry->nbytes;
+    }
+    // So that the next ones make a whole batch.
+    until_next_guess_ = nbytes / ReadAhead::groups_ahead;
+  }
+
   const Catalog& catalog_;
   ReadAhead ahead_;
-  std::vector<Guesser> guessers_;  ///< None once it has been told what to expect.
+  std::vector<Guesser> guessers_;       ///< None once it has been told what to expect.
+  std::uint64_t until_next_guess_ = 0;  ///< In bytes that are taken.
   std::vector<bool> was_read_;
   std::vector<std::size_t> unread_by_file_;
 };
