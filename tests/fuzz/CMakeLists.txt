@@ -25,3 +25,8 @@ add_fuzzer(safetensors base/text.cpp base/wait.cpp memory/dtype.cpp formats/slic
   formats/safetensors/json.cpp)
 add_fuzzer(npy base/text.cpp memory/dtype.cpp formats/messages.cpp formats/impostors.cpp
   formats/npy/element.cpp formats/npy/header.cpp formats/npy/literal.cpp formats/npy/scalar_type.cpp)
+add_fuzzer(torch base/fork.cpp base/text.cpp base/wait.cpp memory/dtype.cpp
+  storage/crc32.cpp storage/libzip.cpp storage/remote/crc.cpp storage/remote/library.cpp
+  formats/messages.cpp formats/impostors.cpp formats/torch/dcp_index.cpp
+  formats/torch/element_types.cpp formats/torch/excerpts.cpp formats/torch/outline.cpp
+  formats/torch/pickle_graph.cpp formats/torch/survey.cpp formats/torch/zip_directory.cpp)
