@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import zipfile
 from importlib import metadata
 from pathlib import Path
 
@@ -68,6 +69,16 @@ def check_checkpoint() -> None:
     assert "weights" in run("load", "model.safetensors").stdout
 
 
+def check_torch_archive() -> None:
+    """A wheel's own libzip comes before the system's."""
+    with zipfile.ZipFile("empty.pt", "w") as archive:
+        archive.writestr("empty/data.pkl", b"}.")
+        archive.writestr("empty/version", b"3")
+    trace = run("info", "empty.pt", LD_DEBUG="libs").stderr
+    (loaded,) = libraries(r"calling init: (/.*/libzip[^/\n]*)$", trace)
+    assert {path.resolve() for path in ENVIRONMENT.rglob("libzip.so*")} <= {loaded}
+
+
 def check_compatibility_layers() -> None:
     assert (cuvec.include_path / "pycuvec.cuh").is_file()
     assert (cuvec.cmake_prefix / "AMYPADcuvecConfig.cmake").is_file()
@@ -109,6 +120,7 @@ if __name__ == "__main__":
     check_one_library()
     check_package(editable=sys.argv[1:] == ["editable"])
     check_checkpoint()
+    check_torch_archive()
     check_compatibility_layers()
     check_plug_in()
     check_command()
