@@ -15,7 +15,7 @@ import pytest
 import headrace as hr
 from background_saves import slow_save
 from headrace import _background
-from raw_cuda import LEGACY, slow_fill
+from raw_cuda import LEGACY, driver, slow_fill
 from samples import MiB
 from test_store_contract import WRITABLE, make_store
 
@@ -146,6 +146,20 @@ def test_a_full_gpu_raises_at_the_call(stand_in, target):
     with pytest.raises(MemoryError):
         hr.safetensors.save_async(tensors, target, snapshot="device")
     assert not target.exists()
+
+
+def test_a_call_without_room_tries_again_after_the_earlier_saves(stand_in, target):
+    tensors = {"w": hr.empty(64)}
+    hr.copy(tensors["w"], bytes([7] * 64))
+    calls, out_of_memory = stand_in.calls("cuMemAlloc"), 2
+    assert driver().fake_cuda_fail(b"cuMemAlloc", out_of_memory, 0, 1) == 0
+    with slow_save():
+        call = in_thread(lambda: hr.safetensors.save_async(tensors, target, snapshot="device"))
+        while is_held(call) and stand_in.calls("cuMemAlloc") == calls:
+            pass
+        assert is_held(call)
+    call.result(PATIENCE).result(PATIENCE)
+    assert value_in(target) == 7
 
 
 def test_a_snapshot_that_does_not_fit_raises_at_the_call(target):
