@@ -1,6 +1,7 @@
 """hr.torch.load beside torch.load."""
 
 import errno
+import gc
 import os
 import zipfile
 
@@ -9,6 +10,8 @@ import pytest
 import headrace as hr
 
 torch = pytest.importorskip("torch")
+
+from torch.multiprocessing.reductions import StorageWeakRef  # noqa: E402
 
 from headrace.torch import _unpickling  # noqa: E402
 from torch_archives import Call, records_of, rezipped, saved, stock, zipped  # noqa: E402
@@ -141,6 +144,16 @@ def test_storages_are_ordinary_ones(put):
     tensor = hr.torch.load(put(saved(torch.ones(4))))
     assert tensor.resize_(4000)[:4].tolist() == [1] * 4
     tensor.untyped_storage().resize_(0)
+
+
+def test_memory_is_freed_without_a_collection(put):
+    location = put(saved(STATE))
+    gc.disable()
+    try:
+        storage = StorageWeakRef(hr.torch.load(location)["weight"].untyped_storage())
+        assert storage.expired()
+    finally:
+        gc.enable()
 
 
 def total(tensor):

@@ -70,19 +70,20 @@ def _load_archive(
     # A storage that torch has yet to move is read to the host.
     words = {tag: str(target or "cpu") for tag, target in targets.items()}
     devices = {name: words[tag] for name, tag, _, size in rows if size and words[tag] != "meta"}
+    # Unpickling can take as long as reading, so the two overlap where they safely can.
+    overlaps = not archive.may_touch_values and None not in targets.values()
     results = []
 
     def unpickle(storages: Mapping[str, Any]) -> None:
         with _naming(archive, map_location) as mapping:
             records = _unpickling.Records(archive.pickle(), storages, places)
-            results.append(_unpickling.unpickle(records, mapping))
+            results.append(_unpickling.unpickle(records, mapping, storages if overlaps else {}))
             _refuse_growth(storages, places)
 
-    # Unpickling can take as long as reading, so the two overlap where they safely can.
-    if archive.may_touch_values or None in targets.values():
-        unpickle(archive.load(devices, None, report))
-    else:
+    if overlaps:
         archive.load(devices, unpickle, report)
+    else:
+        unpickle(archive.load(devices, None, report))
     return results.pop()
 
 

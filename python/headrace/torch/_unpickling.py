@@ -5,7 +5,8 @@ import importlib
 import inspect
 import io
 import pickle
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 torch: Any = importlib.import_module("torch")
@@ -49,11 +50,40 @@ class Records:
         return ""
 
 
-def unpickle(records: Records, map_location: Any) -> Any:
-    serialization = torch.serialization
-    return serialization._load(
-        records, map_location, torch._weights_only_unpickler, encoding="utf-8", **_strictness()
+def unpickle(records: Records, map_location: Any, placed: Mapping[str, Any]) -> Any:
+    """`placed` has the storages whose sizes are checked and whose devices are final."""
+    module = SimpleNamespace(Unpickler=_unpickler_over(dict(placed)))
+    return torch.serialization._load(
+        records, map_location, module, encoding="utf-8", **_strictness()
     )
+
+
+def _unpickler_over(placed: dict[str, Any]) -> type:
+    """torch's own, spared the search for each storage's device, which takes a third of its time."""
+    typed: dict[str, Any] = {}
+
+    def find(ask_torch: Callable[[Any], Any], identity: Any) -> Any:
+        _, kind, key, _, _ = identity
+        if (tensor := placed.pop(f"data/{key}", None)) is not None:
+            dtype = torch.uint8 if kind is torch.UntypedStorage else kind.dtype
+            typed[key] = torch.TypedStorage(
+                wrap_storage=tensor.untyped_storage(), dtype=dtype, _internal=True
+            )
+        return typed[key] if key in typed else ask_torch(identity)
+
+    class Unpickler(torch._weights_only_unpickler.Unpickler):  # type: ignore[misc]
+        persistent_load: Callable[[Any], Any]
+
+        def load(self) -> Any:
+            self.persistent_load = functools.partial(find, self.persistent_load)
+            try:
+                return super().load()
+            finally:
+                # A class lives until the next collection, and must not keep memory for that long.
+                placed.clear()
+                typed.clear()
+
+    return Unpickler
 
 
 def require_allowed(names: Iterable[bytes]) -> None:
@@ -103,6 +133,7 @@ def _strictness() -> dict[str, bool]:
 def _try_internals() -> None:
     require_allowed([b"collections\nOrderedDict"])
     ours = torch.empty(1, dtype=torch.uint8, device=final_device(None, "cpu"))
-    theirs = unpickle(Records(_SAMPLE, {"data/0": ours}, {"data/0": (0, 1)}), None)
-    if theirs._data_ptr() != ours.data_ptr():
-        raise NotImplementedError
+    records = Records(_SAMPLE, {"data/0": ours}, {"data/0": (0, 1)})
+    for placed in ({}, {"data/0": ours}):
+        if unpickle(records, None, placed)._data_ptr() != ours.data_ptr():
+            raise NotImplementedError

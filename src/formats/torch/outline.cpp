@@ -109,6 +109,7 @@ class Outliner {
       base::fail("storage {} cannot have {} elements", formats::quote(key), count.number);
     }
     if (dtype) storage.nbytes = nbytes;
+    if (!dtype) handed_over_.push_back(id);
 
     const auto [known, is_new] = by_key_.emplace(key, outline_.storages.size());
     storage_of_[id] = known->second;
