@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as collectives
 import torch.distributed.checkpoint as dcp
 from torch.distributed._shard import sharded_tensor
 from torch.distributed._shard.sharding_spec import ChunkShardingSpec
@@ -113,12 +114,22 @@ def stage_sharded_tensors(root, rank):
     assert load({"tensor": tensor}, root / "legacy")["tensor"].local_tensor().eq(1).all()
 
 
+def save_pending_collectives(root):
+    writer = hr.torch.CheckpointWriter(root / "sums")
+    for saving in (dcp.save, dcp.async_save):
+        pending = collectives.all_reduce(torch.ones(1 << 20), "sum", dist.group.WORLD)
+        saving({"sum": pending}, storage_writer=writer)
+        writer.close()
+        assert load({"sum": torch.zeros(1 << 20)}, root / "sums")["sum"].eq(2).all()
+
+
 def two_ranks(root, rank):
     dcp.save(sharded(1), checkpoint_id=root / "theirs")
     save(sharded(1), root / "ours")
     fail_on_one_rank(root, rank)
     save_without_collectives(root, rank)
     stage_sharded_tensors(root, rank)
+    save_pending_collectives(root)
     resume_with_identical_losses(root, rank)
 
     state, writer = sharded(1), hr.torch.CheckpointWriter(root / "process")
@@ -150,10 +161,15 @@ def three_ranks(root):
     assert restored == expected
 
 
-if __name__ == "__main__":
-    root, rank = Path(sys.argv[1]), int(sys.argv[2])
+def run(rank, root):
     if rank < 2:
         with job(root, rank, 2):
             two_ranks(root, rank)
     with job(root, rank, 3):
         three_ranks(root)
+
+
+if __name__ == "__main__":
+    import torch._dynamo  # Optimizers need it, and forked ranks share what has been imported.
+
+    torch.multiprocessing.start_processes(run, (Path(sys.argv[1]),), 3, start_method="fork")

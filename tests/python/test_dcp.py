@@ -1,6 +1,5 @@
 """CheckpointReader and CheckpointWriter in one process, against torch's own."""
 
-import copy
 import io
 import json
 import pickle
@@ -159,6 +158,19 @@ def test_destinations_may_share_memory(tmp_path, device):
     assert_equal(load(views(torch.zeros(100, device=device)), tmp_path), state)
 
 
+def test_a_packed_type_goes_through_torch(tmp_path):
+    def state(factor):
+        packed = torch.full((4,), factor, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+        return {"packed": packed}
+
+    dcp.save(state(2), checkpoint_id=tmp_path / "theirs")
+    save(state(2), tmp_path / "ours")
+    dcp.async_save(state(2), storage_writer=hr.torch.CheckpointWriter(tmp_path / "async")).result()
+    for folder in tmp_path.iterdir():
+        loaded = load(state(1), folder)
+        assert loaded["packed"].view(torch.uint8).eq(2).all()
+
+
 def test_autograd_notices_a_load(tmp_path):
     weight = torch.nn.Parameter(torch.ones(3))
     save({"weight": weight}, tmp_path)
@@ -264,7 +276,7 @@ def test_checkpoint_id_chooses_the_folder(tmp_path, monkeypatch):
         assert reader.read_metadata().storage_meta.save_id == saved.storage_meta.save_id
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "c"]
     monkeypatch.chdir("/")
-    for same in (writer, pickle.loads(pickle.dumps(writer)), copy.deepcopy(writer)):
+    for same in (writer, reader, *pickle.loads(pickle.dumps((writer, reader)))):
         assert same.checkpoint_id == str(tmp_path / "c")
 
 

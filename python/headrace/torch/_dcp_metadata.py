@@ -1,11 +1,14 @@
 """Reading and checking the metadata of a distributed checkpoint."""
 
+import contextlib
 import enum
+import gc
 import hashlib
 import io
 import itertools
 import math
 import pickle
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,12 +53,13 @@ class Item:
 def read(location: _core.Location, added: list[str], rank: int | None) -> tuple[Any, str]:
     """The metadata, and a text that is the same for all ranks that have read the same save."""
     data = _dcp_folder.read_whole(location)
-    AllowList([*added, *_NAMES]).check_pickle(data, location.name)
-    try:
-        metadata = _Unpickler(io.BytesIO(data)).load()
-        _check(metadata)
-    except Exception as error:
-        raise ValueError(f"{location.name} is no valid checkpoint metadata: {error}") from None
+    with _without_collections():
+        AllowList([*added, *_NAMES]).check_pickle(data, location.name)
+        try:
+            metadata = _Unpickler(io.BytesIO(data)).load()
+            _check(metadata)
+        except Exception as error:
+            raise ValueError(f"{location.name} is no valid checkpoint metadata: {error}") from None
     if metadata.storage_meta is None:
         metadata.storage_meta = schema.StorageMeta()
     if rank is None:
@@ -133,6 +137,18 @@ def is_partial(entry: Any) -> bool:
 
 def volume(chunks: list[Any]) -> int:
     return sum(math.prod(chunk.sizes) for chunk in chunks)
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """So many new objects would start full collections, each several times as long as the rest."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _inside_folder(file: str) -> str:

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import torch
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
+
+from headrace.torch._pickling import is_reachable
 
 T = TypeVar("T")
 
@@ -20,10 +23,15 @@ def is_plain(tensor: Any) -> bool:
     """Whether it is only strided elements, in memory that Headrace can reach."""
     return (
         type(tensor) in (torch.Tensor, torch.nn.Parameter)
-        and (tensor.is_cuda or tensor.is_cpu)
+        and is_reachable(tensor.device)
         and tensor.layout == torch.strided
         and not (tensor.is_quantized or tensor.is_nested)
     )
+
+
+def arrived(tensor: Any) -> Any:
+    """The result of a collective holds its values only once something has waited for it."""
+    return tensor.trigger_wait() if isinstance(tensor, AsyncCollectiveTensor) else tensor
 
 
 def in_groups(sized: Iterable[tuple[T, int]], limit: float) -> Iterator[list[T]]:

@@ -13,7 +13,7 @@ from torch.distributed.checkpoint.api import _wrap_exception
 from torch.distributed.checkpoint.planner import LoadItemType
 from torch.distributed.checkpoint.planner_helpers import _create_chunk_list
 
-from headrace import _core, _types
+from headrace import _core, _pickling, _types
 from headrace.torch import _dcp_filling, _dcp_folder, _dcp_metadata
 from headrace.torch._dcp_metadata import Item
 from headrace.torch._dcp_pickles import AllowList, names_of
@@ -37,6 +37,10 @@ class CheckpointReader(StorageReader):  # type: ignore[misc]
         self._allow = names_of(allow)
         self._folder = _dcp_folder.located(location, options)
         self.reset()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        name, options = _core.without_secrets(self._folder)
+        return _pickling.rebuild, (type(self), (name,), {**options, "allow": self._allow})
 
     @property
     def checkpoint_id(self) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.distributed._shard.sharded_tensor import ShardedTensor
 
-from headrace.torch._dcp_planners import is_plain
+from headrace.torch._dcp_planners import arrived, is_plain
 from headrace.torch._snapshot import TensorSnapshot
 
 _Maker = Callable[[list[Any]], Any]
@@ -90,6 +90,7 @@ class _Separator(pickle.Pickler):
     def _maker(self, value: Any) -> _Maker:
         if not isinstance(value, torch.Tensor):
             return lambda _: value
+        value = arrived(value)
         if is_plain(value):
             return self._plain(value)
         if isinstance(value, ShardedTensor):

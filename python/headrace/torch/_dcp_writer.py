@@ -17,7 +17,7 @@ from torch.distributed.checkpoint.storage import WriteResult
 
 from headrace import _core, _pickling, _snapshot, _types
 from headrace.torch import _dcp_folder, _dcp_metadata, _dcp_staging, _save
-from headrace.torch._dcp_planners import completed, has_default, in_groups
+from headrace.torch._dcp_planners import arrived, completed, has_default, in_groups
 
 # A rank begins another file once it holds this much that was made only to be saved. That is little
 # of a GPU's memory, and enough that a file's sync costs little beside its writing.
@@ -57,10 +57,6 @@ class CheckpointWriter(StorageWriter):  # type: ignore[misc]
     def __reduce__(self) -> tuple[Any, ...]:
         name, options = _core.without_secrets(self._folder)
         return _pickling.rebuild, (type(self), (name,), {**options, "snapshot": self._snapshot})
-
-    def __deepcopy__(self, memo: object) -> "CheckpointWriter":
-        """Unlike a pickle, a copy keeps the credentials."""
-        return type(self)(self._folder, snapshot=self._snapshot, **self._options)  # type: ignore[arg-type]
 
     @property
     def checkpoint_id(self) -> str:
@@ -165,7 +161,7 @@ def _resolve(item: Any, planner: Any, lends: bool) -> tuple[tuple[Any, Any], int
             f"{item.index.fqn!r} has the shape {list(data.shape)} on this rank, but is planned as "
             f"{list(planned)}"
         )
-    return (item.index, data), 0 if lends else data.numel() * data.element_size()
+    return (item.index, arrived(data)), 0 if lends else data.numel() * data.element_size()
 
 
 def _shared_save_id(folder: _core.Location) -> str:
