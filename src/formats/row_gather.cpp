@@ -80,8 +80,10 @@ std::optional<RowGather> RowGather::of(const Move& move) {
   std::uint64_t first = 0;
   for (const auto [row, place] : rows) {
     if (blocks == 0 || row >= first + block) {
+      // Blocks that touch are read by one call. None passes the last row, where the file may end.
+      const bool touches = blocks != 0 && row < first + (2 * block);
+      first = std::min(touches ? first + block : row, end - block);
       if (blocks++ % blocks_in_band == 0) gather.bands_.emplace_back();
-      first = std::min(row, end - block);  // The last row may be the file's last.
       gather.bands_.back().first_rows.push_back(first);
     }
     Band& band = gather.bands_.back();
