@@ -22,8 +22,10 @@ def test_examples_run(page, tmp_path):
     program = "\n".join(examples(page))
     if "import zarr" in program:
         pytest.importorskip("zarr", minversion="3")
+    # torch warns that it cannot use the stand-in driver.
+    python = [sys.executable, "-W", "ignore:CUDA initialization"]
     done = subprocess.run(
-        [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, timeout=60
+        [*python, "-c", program], cwd=tmp_path, capture_output=True, text=True, timeout=60
     )
     assert (done.returncode, done.stderr) == (0, "")
 
