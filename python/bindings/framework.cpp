@@ -1,6 +1,5 @@
 #include "framework.hpp"
 
-#include "allocation.hpp"
 #include "headrace/error.hpp"
 #include "interpreter.hpp"
 #include "protocols.hpp"
@@ -44,16 +43,6 @@ After Framework::after(nb::handle given) const {
 
 Framework::Arrays Framework::allocate(std::span<const Blank> blanks, bool together) const {
   Arrays arrays;
-  if (gives_buffers()) {
-    for (const Blank& blank : blanks) {
-      const DType dtype = DType::parse(to_text(blank.dtype));
-      Buffer buffer = blocking([&] { return python::allocate(blank.shape, dtype, place_); });
-      arrays.spans.push_back(buffer.span().with_owner({}));
-      arrays.objects.push_back(nb::cast(std::move(buffer)));
-    }
-    return arrays;
-  }
-
   nb::list wanted;
   for (const Blank& blank : blanks) wanted.append(describe(blank));
   const nb::object address_of = maker_.attr("address");
