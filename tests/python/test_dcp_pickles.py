@@ -131,7 +131,7 @@ def test_a_refused_name_never_runs(tmp_path):
         (saved_by_torch(Call(np.ndarray, (1,), "O")), "calls numpy.ndarray"),
         (saved_by_torch(Call(subclass, np.ndarray, torch.Tensor, (1,), {})), "not for that"),
         (b"cargparse\nNamespace\nN}Va\nNs\x86b.", "attributes of a class"),
-        (b"Nr\xff\xff\xff\x7f.", "not a whole pickle"),
+        (b"Nr\xff\xff\xff\x7f.", "numbers more objects"),
     ]
     save({str(n): data for n, (data, _) in enumerate(items)}, folder, Verbatim())
     for n, (_, cause) in enumerate(items):
@@ -170,3 +170,15 @@ def test_metadata_with_any_bytes_changed_is_read_or_refused(tmp_path):
             refusals.append(str(error))
     assert len(refusals) > 300
     assert all(text.startswith(str(path)) for text in refusals)
+
+
+@pytest.mark.parametrize(
+    "data", [b"", bytes(1024), b"rank,step\n0,1\n", b"PAR1\nrest", b"J1234Qrest", b"id,x\n1,2\n"]
+)
+def test_bytes_that_only_begin_like_a_pickle_reach_the_planner(tmp_path, data):
+    class Raw(dcp.DefaultLoadPlanner):
+        def load_bytes(self, item, value):
+            self.original_state_dict["raw"] = value.read()
+
+    save({"raw": data}, tmp_path, Verbatim())
+    assert load({"raw": None}, tmp_path, Raw()) == {"raw": data}

@@ -88,17 +88,22 @@ class AllowList:
         ):
             if tar.firstmember is not None:  # type: ignore[attr-defined]
                 raise ValueError(f"{subject} is a tar archive, whose pickles torch.load would run")
+        # In the place of the costly operation, a STOP fails if that would: for want of an object.
         length = _affordable_length(data)
-        stream = io.BytesIO(data[:length])
-        while True:  # torch's old format is several pickles in a row.
-            run = _DryRun(self, stream)
+        stream = io.BytesIO(data[:length] + pickle.STOP + data[length + 1 :])
+        while stream.tell() < len(data):  # torch's old format is several pickles in a row.
+            run = _DryRun(self, stream, has_storages=stream.tell() > 0)
             try:
                 run.load()
             except Exception as error:
                 # Up to the first stand-in, a real unpickler fails wherever this one does.
-                if run.has_stand_ins or stream.tell() == length < len(data):
+                if run.has_stand_ins:
                     _refuse(subject, error)
                 return
+            if length < min(stream.tell(), len(data)):
+                raise ValueError(
+                    f"{subject} is a pickle that numbers more objects than it can hold"
+                )
 
     def stand_in(self, name: str) -> Any:
         if name in self._added:
@@ -131,10 +136,11 @@ def _refuse(subject: str, error: Exception) -> NoReturn:
 
 
 class _DryRun(pickle.Unpickler):
-    def __init__(self, allowed: AllowList, stream: io.BytesIO) -> None:
+    def __init__(self, allowed: AllowList, stream: io.BytesIO, has_storages: bool = True) -> None:
         # Latin-1 decodes anything, so this gets as far as an unpickler of any other encoding.
         super().__init__(stream, encoding="latin-1")
         self._allowed = allowed
+        self._has_storages = has_storages
         self.has_stand_ins = False
 
     def find_class(self, module: str, name: str) -> Any:
@@ -146,6 +152,8 @@ class _DryRun(pickle.Unpickler):
         )
 
     def persistent_load(self, identifier: object) -> object:
+        if not self._has_storages:
+            raise pickle.UnpicklingError("a storage is out of place")
         self.has_stand_ins = True
         return _Inert()
 
