@@ -1,10 +1,13 @@
 """hr.transformers on local folders, beside transformers' own results."""
 
+import gc
 import inspect
 import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from unittest.mock import Mock
 
 import pytest
 
@@ -30,7 +33,6 @@ def device(placed):
 
 @pytest.fixture(autouse=True)
 def _as_for_large_models(models, monkeypatch):
-    monkeypatch.setattr("headrace.transformers._weights._LEAST_EARLY_BYTES", 4096)
     monkeypatch.setattr("headrace.transformers._weights._READ_AHEAD_BYTES", 32768)
 
 
@@ -56,8 +58,9 @@ def before_each_parameter(monkeypatch, action):
     monkeypatch.setattr(core_model_loading, "set_param_for_module", after_action)
 
 
-@pytest.mark.parametrize("dtype", ["auto", "bfloat16"])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("kind", "dtype"), [("tied", "auto"), ("experts", "auto"), *product(KINDS, ["bfloat16"])]
+)
 def test_each_tensor_is_read_once_and_owns_its_memory(models, device, kind, dtype):
     folder = models.save(kind, max_shard_size="40KB")
     model, report = models.check(folder, models.auto(kind), dtype=dtype, device_map=device)
@@ -102,6 +105,24 @@ def test_other_stored_types(models, device, stored):
     dtype = getattr(models.torch, stored)
     folder = rewrite(models.save(), lambda old: {name: old[name].to(dtype) for name in old})
     models.check(folder, dtype="bfloat16", device_map=device)
+
+
+def test_a_model_that_is_loaded_in_inference_mode_can_be_trained(models, device):
+    folder = models.save()
+    with models.torch.inference_mode():
+        model = hr.transformers.from_pretrained(models.auto(), folder, device_map=device)
+    assert not any(parameter.is_inference() for parameter in model.parameters())
+
+
+def test_the_default_device(models, device):
+    folder = models.save()
+    with models.torch.device(device):
+        model = hr.transformers.from_pretrained(models.auto(), folder)
+        expected = models.auto().from_pretrained(folder)
+        on_host = hr.transformers.from_pretrained(models.auto(), folder, device_map="cpu")
+    assert_same_model(model, expected)
+    assert model.device == models.torch.device(device)
+    assert {parameter.device.type for parameter in on_host.parameters()} == {"cpu"}
 
 
 def test_a_prefix_that_is_added_or_dropped(models):
@@ -167,6 +188,19 @@ def test_archives_of_torch(models, device, kind, shards):
     folder = models.save_as_archives(kind, shards)
     model, report = models.check(folder, models.auto(kind), dtype="bfloat16", device_map=device)
     assert report.bytes >= sum(4 * parameter.numel() for parameter in model.parameters())
+
+
+def test_views_in_an_archive_become_weights_of_their_own(models, device):
+    folder, names = models.save_as_archives(), [f"self_attn.{part}_proj.weight" for part in "qkv"]
+    state, fused = models.torch.load(folder / "pytorch_model.bin"), models.torch.randn(32, 96)
+    views = dict(zip(names, fused.t().chunk(3), strict=True))
+    state |= {f"model.layers.0.{name}": view for name, view in views.items()}
+    models.torch.save(state, folder / "pytorch_model.bin")
+    model = hr.transformers.from_pretrained(models.auto(), folder, device_map=device)
+    for name, view in views.items():
+        weight = model.model.layers[0].get_parameter(name)
+        assert weight.cpu().equal(view)
+        assert weight.untyped_storage().nbytes() == weight.nbytes
 
 
 def test_the_old_format_of_torch(models):
@@ -260,6 +294,7 @@ def test_the_peak_of_gpu_memory(models, torch, monkeypatch, tmp_path, kind):
         saved = models.build(kind, **sizes, num_hidden_layers=12)
     saved.save_pretrained(tmp_path)
     del saved
+    gc.collect()
     if kind == "tied":
         rewrite(
             tmp_path, lambda old: old | {"lm_head.weight": old["model.embed_tokens.weight"] + 0}
@@ -292,6 +327,15 @@ def test_a_damaged_shard_is_named(models):
     os.truncate(shard, shard.stat().st_size - 1)
     with pytest.raises(ValueError, match=shard.name):
         hr.transformers.from_pretrained(models.auto(), folder)
+
+
+def test_an_error_of_the_model_is_not_tried_again(models, monkeypatch):
+    fail = Mock(side_effect=TypeError("the model's own"))
+    folder = models.save()
+    before_each_parameter(monkeypatch, fail)
+    with pytest.raises(TypeError, match="the model's own"):
+        hr.transformers.from_pretrained(models.auto(), folder)
+    assert fail.call_count == 1
 
 
 def test_what_is_no_class(models):

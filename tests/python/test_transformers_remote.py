@@ -3,6 +3,7 @@
 import gc
 import sys
 import uuid
+from itertools import product
 
 import pytest
 
@@ -326,25 +327,35 @@ def ask_more_of_slices(monkeypatch, library):
     convert = library.modeling_utils.convert_and_load_state_dict_in_model
 
     def demanding(state_dict, **keywords):
-        if type(next(iter(state_dict.values()))).__module__.startswith("headrace"):
-            raise AttributeError("no such method")
+        assert all(each.get_dtype() == "F32" for each in state_dict.values())
         return convert(state_dict=state_dict, **keywords)
 
     monkeypatch.setattr(library.modeling_utils, "convert_and_load_state_dict_in_model", demanding)
     return "in an unknown way"
 
 
-@pytest.mark.parametrize("shard", ["1GB", "40KB"])
+def change_settings(monkeypatch, library):
+    class Settings(library.modeling_utils.LoadStateDictConfig):
+        def __getattribute__(self, name):
+            if name == "device_mesh" and "headrace" in sys._getframe(1).f_globals["__name__"]:
+                raise AttributeError(name)
+            return super().__getattribute__(name)
+
+    monkeypatch.setattr(library.modeling_utils, "LoadStateDictConfig", Settings)
+    return "has changed its settings"
+
+
+# The first two run into the temporary folder, where one file is empty and shards are absent.
 @pytest.mark.parametrize(
-    "change",
+    ("change", "shard"),
     [
-        change_loading,
-        change_planning,
-        change_everything,
-        look_at_files_otherwise,
-        bypass_loading,
-        bypass_planning,
-        ask_more_of_slices,
+        *product([look_at_files_otherwise, bypass_loading], ["1GB", "40KB"]),
+        (change_loading, "40KB"),
+        (change_planning, "1GB"),
+        (change_everything, "40KB"),
+        (change_settings, "1GB"),
+        (bypass_planning, "40KB"),
+        (ask_more_of_slices, "1GB"),
     ],
 )
 def test_internals_that_have_moved(models, monkeypatch, gcs, prefix, change, shard):

@@ -14,7 +14,13 @@ from headrace import _core
 from headrace.transformers import _turns
 from headrace.transformers._patches import Original, Target, handling
 from headrace.transformers._remote_folder import RemoteFolder
-from headrace.transformers._weights import LazyTensor, PlannedTensor, Weights, open_weights
+from headrace.transformers._weights import (
+    LazyTensor,
+    PlannedTensor,
+    Weights,
+    is_about_lazy_tensors,
+    open_weights,
+)
 
 _MODELING = "transformers.modeling_utils"
 _LOAD_WEIGHTS = Target(
@@ -55,7 +61,6 @@ class Call:
         self._options = options
         self._folder = folder
         self._reached_weights = False
-        self._met_unknown_interface = False
         self._stands_back = False
 
     def run(self, cls: Any, path: str | None, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -79,13 +84,7 @@ class Call:
     def load_weights(self, original: Original) -> Any:
         self._reached_weights = True
         with _turns.yielding():
-            if self._stands_back:
-                return original()
-            try:
-                return self._load_weights(original)
-            except (AttributeError, TypeError):
-                self._met_unknown_interface = True
-                raise
+            return original() if self._stands_back else self._load_weights(original)
 
     def plan_tensor(self, original: Original) -> Any:
         """transformers calls this for every tensor that it wants, before it waits for any."""
@@ -122,7 +121,10 @@ class Call:
 
     def _load_weights(self, original: Original) -> Any:
         files = original["checkpoint_files"] or []
-        obstacle = _obstacle(original["state_dict"], files, original["load_config"])
+        try:
+            obstacle = _obstacle(original["state_dict"], files, original["load_config"])
+        except AttributeError as error:
+            obstacle = f"version {transformers.__version__} has changed its settings ({error})"
         weights = None if obstacle else self._open(files)
         if weights is None:
             _note(obstacle or "they are not plain tensors in a zip archive")
@@ -154,7 +156,7 @@ class Call:
         """Whether the error may be of our making, in which case its cause is now gone."""
         if self._stands_back:
             return False
-        if self._met_unknown_interface:
+        if is_about_lazy_tensors(error):
             self._stand_back(f"loads them in an unknown way ({error})")
             return True
         if self._folder is not None and self._folder.lacked_weights(error):

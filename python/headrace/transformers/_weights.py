@@ -12,8 +12,9 @@ from headrace.torch._archive import open_state_dicts
 
 # What is read ahead becomes part of the model, so a generous budget does not raise the peak.
 _READ_AHEAD_BYTES = 1 << 30
-# Less than this is read too quickly to be worth a batch of its own.
-_LEAST_EARLY_BYTES = 64 << 20
+# As in a reader. Batches share the link, so a larger one would still be under way when all the
+# later ones have ended, and the link would idle while its tensors are installed.
+_EARLY_BATCHES = 3
 _NO_LIMIT = 1 << 60
 _CAST_ON_THE_WAY = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 
@@ -83,12 +84,20 @@ class PlannedTensor:
         return self.dtype if all(each in _CAST_ON_THE_WAY for each in both) else None
 
     def __call__(self) -> Any:
-        return self.source.weights.take(self).to(dtype=self.dtype)
+        with _making_ordinary_tensors():
+            return self.source.weights.take(self).to(dtype=self.dtype)
 
     def read_now(self) -> Any:
         name = self.source.name
         types = None if self.cast is None else {name: self.cast}
         return self.source.checkpoint.load(self.device, "torch", [name], dtype=types)[name]
+
+
+def is_about_lazy_tensors(error: Exception) -> bool:
+    """Whether transformers has wanted more of them than they offer. Python then names the type."""
+    return isinstance(error, AttributeError | TypeError) and any(
+        kind.__name__ in str(error) for kind in (LazyTensor, PlannedTensor)
+    )
 
 
 class Weights:
@@ -101,7 +110,6 @@ class Weights:
             for checkpoint in checkpoints
             for name, info in checkpoint.info().tensors.items()
         }
-        self._most_early_bytes = sum(each.info.nbytes for each in self.tensors.values()) // 2
         self._ties: dict[str, str] = {}
         self._planned: dict[str, PlannedTensor] = {}
         self._by_parameter: dict[str, dict[str, list[PlannedTensor]]] = {}
@@ -131,7 +139,7 @@ class Weights:
         """transformers fills one parameter at a time, and a fused one part by part."""
         self._by_parameter.setdefault(parameter, {}).setdefault(part, []).append(tensor)
         # Stored copies of tied weights are compared first, while there is room for them.
-        if part == tensor.source.name and not self._ties:
+        if part == tensor.source.name and not self._ties and self._early_bytes < _READ_AHEAD_BYTES:
             self._start_early(tensor)
 
     def take(self, tensor: PlannedTensor) -> Any:
@@ -152,18 +160,14 @@ class Weights:
             held.clear()
 
     def _start_early(self, tensor: PlannedTensor) -> None:
-        """Keeps the link busy during the planning, with few batches, as each doubles the total.
-
-        Only tensors that need no conversion come here, so they all stay. It stops at half of the
-        checkpoint, so that transformers can install these while the rest are read.
-        """
+        """Keeps the link busy during the planning, with tensors that are not fused and so stay."""
         self._waiting.append(tensor)
         self._waiting_bytes += tensor.source.info.nbytes
-        total = self._early_bytes + self._waiting_bytes
-        if max(_LEAST_EARLY_BYTES, 2 * self._early_bytes) <= total <= self._most_early_bytes:
+        if self._waiting_bytes >= _READ_AHEAD_BYTES // _EARLY_BATCHES:
             for route in dict.fromkeys(each.route for each in self._waiting):
                 self._start(route, self._waiting, _NO_LIMIT)
-            self._waiting, self._waiting_bytes, self._early_bytes = [], 0, total
+            self._early_bytes += self._waiting_bytes
+            self._waiting, self._waiting_bytes = [], 0
 
     def _start_rest(self, route: tuple[Checkpoint, str]) -> None:
         groups = (group for parts in self._by_parameter.values() for group in parts.values())
@@ -179,7 +183,8 @@ class Weights:
         reader = checkpoint.reader(device, "torch", read_ahead_bytes=budget)
         self._readers.append(reader)
         chosen = [each for each in tensors if each.route == route]
-        reader.expect([(each.source.name, each.cast, None) for each in chosen])
+        with _making_ordinary_tensors():
+            reader.expect([(each.source.name, each.cast, None) for each in chosen])
         for each in chosen:
             each.reader = reader
 
@@ -199,6 +204,11 @@ class Weights:
         """None if the parameter comes from a tensor of another name, or from several."""
         is_as_named = parameter in self._by_parameter.get(parameter, {})
         return self._planned[parameter] if is_as_named else None
+
+
+def _making_ordinary_tensors() -> Any:
+    """transformers reads on other threads, which the caller's inference mode does not reach."""
+    return torch.inference_mode(False)
 
 
 def _form(tensor: PlannedTensor) -> tuple[Any, ...]:
