@@ -67,15 +67,15 @@ def measure(
         page_cache.make_cached(path)
     release_memory()
     cuda.reset_peak_memory_stats()
-    before = cuda.memory_reserved()
+    before, size = cuda.memory_reserved(), size_of(expected)
 
     def call() -> int:
         models.append(load(folder, dtype=dtype, device_map=DEVICE))
         cuda.synchronize()
-        return size_of(models[0].state_dict())
+        return size  # Every tensor is checked below, outside the measured time.
 
-    sample = timed(call, size_of(expected))
-    sample.figures[PEAK] = (cuda.max_memory_reserved() - before) / size_of(expected)
+    sample = timed(call, size)
+    sample.figures[PEAK] = (cuda.max_memory_reserved() - before) / size
     verify_and_clear(models.pop(), expected, dtype)
     return sample
 
