@@ -34,7 +34,16 @@ find_path(HEADRACE_LIBZIP_INCLUDE_DIR zipconf.h DOC "The folder of libzip's zip.
 if(NOT HEADRACE_LIBZIP_INCLUDE_DIR)
   headrace_missing(libzip libzip-dev)
 endif()
-find_library(HEADRACE_LIBZIP_LIBRARY zip DOC "libzip, for the build tree and for a wheel to carry")
+find_library(HEADRACE_LIBZIP_LIBRARY zip DOC "libzip, to open at run time or for a wheel to carry")
+# A libzip outside the system's folders is searched for where it was found, also after installing.
+set(headrace_libzip_rpath "")
+if(HEADRACE_LIBZIP_LIBRARY)
+  cmake_path(GET HEADRACE_LIBZIP_LIBRARY PARENT_PATH libzip_folder)
+  if(NOT libzip_folder IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
+    set(headrace_libzip_rpath "${libzip_folder}")
+    list(APPEND CMAKE_BUILD_RPATH "${libzip_folder}")
+  endif()
+endif()
 
 # NVIDIA's PyPI packages come first, as their versions are pinned.
 if(HEADRACE_BUILD_PYTHON)

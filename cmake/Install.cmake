@@ -13,6 +13,8 @@ if(HEADRACE_LIBZIP_LICENSE)
   install(FILES "${libzip_file}" TYPE LIB RENAME libzip.so.4)
   install(FILES "${HEADRACE_LIBZIP_LICENSE}" TYPE LIB RENAME libzip-LICENSE)
   set_target_properties(headrace PROPERTIES INSTALL_RPATH "$ORIGIN")
+else()
+  set_property(TARGET headrace APPEND PROPERTY INSTALL_RPATH ${headrace_libzip_rpath})
 endif()
 # headrace::arrow installs its own.
 install(DIRECTORY include/headrace TYPE INCLUDE PATTERN arrow EXCLUDE)

@@ -28,10 +28,3 @@ set_target_properties(headrace PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}
   LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib"
   LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
-# Lets the build tree find a libzip that was only unpacked somewhere.
-if(HEADRACE_LIBZIP_LIBRARY)
-  cmake_path(GET HEADRACE_LIBZIP_LIBRARY PARENT_PATH libzip_folder)
-  if(NOT libzip_folder IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
-    set_target_properties(headrace PROPERTIES BUILD_RPATH "${libzip_folder}")
-  endif()
-endif()

@@ -38,7 +38,7 @@ constexpr unsigned flag_of_later_sizes = 8;
 /// Shows libzip what has been fetched of an archive, and notes where it wanted to read.
 class ZipSource {
  public:
-  explicit ZipSource(const Excerpts& excerpts) noexcept : excerpts_(excerpts) {}
+  explicit ZipSource(const Excerpts& excerpts) : excerpts_(excerpts) {}
 
   static zip_int64_t serve(void* self, void* data, zip_uint64_t length, zip_source_cmd_t command) {
     return static_cast<ZipSource*>(self)->answer(data, length, command);
