@@ -40,6 +40,7 @@ class HEADRACE_API Archive {
   /// Why only torch itself can read it, as in "it has compressed records", or else empty. Such an
   /// archive shows no pickle and no storages.
   const std::string& obstacle() const noexcept;
+  /// Without the instructions that have no effect, as torch's unpickler is slow.
   const std::string& pickle() const noexcept;
   /// All that the pickle names, each as its module, a newline and its name.
   const std::vector<std::string>& globals() const noexcept;

@@ -28,5 +28,6 @@ add_fuzzer(npy base/text.cpp memory/dtype.cpp formats/messages.cpp formats/impos
 add_fuzzer(torch base/fork.cpp base/text.cpp base/wait.cpp memory/dtype.cpp
   storage/crc32.cpp storage/libzip.cpp storage/remote/crc.cpp storage/remote/library.cpp
   formats/messages.cpp formats/impostors.cpp formats/torch/dcp_index.cpp
-  formats/torch/element_types.cpp formats/torch/excerpts.cpp formats/torch/outline.cpp
-  formats/torch/pickle_graph.cpp formats/torch/survey.cpp formats/torch/zip_directory.cpp)
+  formats/torch/element_types.cpp formats/torch/excerpts.cpp formats/torch/known_directories.cpp
+  formats/torch/outline.cpp formats/torch/pickle_graph.cpp formats/torch/survey.cpp
+  formats/torch/zip_directory.cpp)

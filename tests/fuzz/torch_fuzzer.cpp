@@ -1,6 +1,7 @@
 // Takes its input for an archive, for an archive's pickle, and for the index of a distributed
 // checkpoint. Whatever is accepted must be sound, and whatever is not must throw InvalidArgument.
 
+#include <algorithm>
 #include <cstdlib>
 #include <string>
 
@@ -30,11 +31,10 @@ void check_outline(const Outline& outline) {
   }
 }
 
-void check_archive(std::string_view archive) {
-  // So little that the rest has to be asked for.
-  Survey survey(archive.size(), 64);
+Listing list(std::string_view archive, std::uint64_t first_read, KnownDirectories& directories) {
+  Survey survey(archive.size(), first_read);
   std::optional<Listing> listing;
-  for (int round = 0; !(listing = survey.advance()); ++round) {
+  for (int round = 0; !(listing = survey.advance(directories)); ++round) {
     const std::vector<Excerpts::Range> wanted = survey.excerpts().take_wanted();
     require(!wanted.empty() && round < 10);
     for (const auto& [offset, size] : wanted) {
@@ -43,10 +43,20 @@ void check_archive(std::string_view archive) {
       require(survey.excerpts().find(offset, size) == archive.substr(offset, size));
     }
   }
-  check_outline(listing->outline);
-  for (const Storage& one : listing->storages) {
+  return *std::move(listing);
+}
+
+void check_archive(std::string_view archive) {
+  KnownDirectories directories;
+  // So little that the rest has to be asked for.
+  const Listing listing = list(archive, 64, directories);
+  const Listing again = list(archive, 1024, directories);
+  require(
+      std::ranges::equal(listing.storages, again.storages, {}, &Storage::offset, &Storage::offset));
+  check_outline(listing.outline);
+  for (const Storage& one : listing.storages) {
     require(base::fits(one.offset, one.nbytes, archive.size()));
-    for (const Storage& other : listing->storages) {
+    for (const Storage& other : listing.storages) {
       require(&one == &other || one.offset + one.nbytes <= other.offset ||
               other.offset + other.nbytes <= one.offset);
     }
@@ -54,7 +64,10 @@ void check_archive(std::string_view archive) {
 }
 
 void check_pickle(std::string_view pickle) {
-  if (const std::optional<Outline> outline = outline_of(pickle)) check_outline(*outline);
+  const std::optional<Outline> outline = outline_of(pickle);
+  if (!outline) return;
+  check_outline(*outline);
+  require(outline_of(outline->pickle).value().globals == outline->globals);
 }
 
 void check_index(std::string_view pickle) {

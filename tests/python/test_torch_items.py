@@ -74,6 +74,20 @@ def test_a_damaged_item_is_named_by_its_offset(tmp_path):
         opened(tmp_path / "items", places)
 
 
+def test_items_of_one_size_keep_their_own_layouts_and_checksums(tmp_path):
+    values = {str(n): (BASE + n).reshape(shape) for n, shape in enumerate([(4, 30), (30, 4)] * 2)}
+    data, places = joined(values)
+    assert len({length for _, length in places.values()}) == 1
+    (tmp_path / "items").write_bytes(data)
+    assert_values(opened(tmp_path / "items", places)[0].load(framework="torch"), values)
+
+    start = places["3"][0]
+    damaged = data[:start] + data[start:].replace(b"K\x1eK\x04", b"K\x1dK\x04", 1)
+    (tmp_path / "items").write_bytes(damaged)
+    with pytest.raises(ValueError, match=f"item at byte {start} .*CRC"):
+        opened(tmp_path / "items", places)
+
+
 def test_state_dicts(tmp_path):
     shards = [PLAIN | {"tied": BASE}, torch.nn.BatchNorm1d(2).state_dict()]
     files = [tmp_path / f"{n}.bin" for n in range(2)]

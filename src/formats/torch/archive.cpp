@@ -33,7 +33,7 @@ Archive::Archive(const File& file, std::uint64_t offset, std::optional<std::uint
 
 const std::string& Archive::title() const noexcept { return state_->title; }
 const std::string& Archive::obstacle() const noexcept { return state_->listing.obstacle; }
-const std::string& Archive::pickle() const noexcept { return state_->listing.pickle; }
+const std::string& Archive::pickle() const noexcept { return state_->listing.outline.pickle; }
 const std::vector<Storage>& Archive::storages() const noexcept { return state_->listing.storages; }
 bool Archive::may_touch_values() const noexcept { return state_->listing.outline.may_touch_values; }
 

@@ -19,9 +19,10 @@ constexpr std::uint64_t first_read_of_item = KiB;
 // A few milliseconds' worth.
 constexpr std::size_t archives_between_interrupts = 256;
 
-std::optional<Listing> advance(Survey& survey, const Extent& extent) {
+std::optional<Listing> advance(Survey& survey, const Extent& extent,
+                               KnownDirectories& directories) {
   try {
-    return survey.advance();
+    return survey.advance(directories);
   } catch (const InvalidArgument& error) {
     extent.file->require_unchanged();
     base::fail("cannot load {}: {}", extent.title(), error.what());
@@ -74,11 +75,12 @@ std::vector<Listing> list_archives(std::span<const Extent> extents) {
   }
   std::vector<Listing> listings(extents.size());
   std::vector<bool> is_listed(extents.size());
+  KnownDirectories directories;
   do {
     for (std::size_t i = 0; i < extents.size(); ++i) {
       if (i % archives_between_interrupts == 0) base::check_interrupt();
       std::optional<Listing> listing =
-          is_listed[i] ? std::nullopt : advance(surveys[i], extents[i]);
+          is_listed[i] ? std::nullopt : advance(surveys[i], extents[i], directories);
       if (!listing) continue;
       for (Storage& storage : listing->storages) storage.offset += extents[i].offset;
       listings[i] = *std::move(listing);

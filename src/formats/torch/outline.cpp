@@ -66,6 +66,7 @@ class Outliner {
         is_familiar_ = false;
       }
     }
+    outline_.pickle = graph_.trimmed();
     outline_.globals.assign(globals.begin(), globals.end());
     outline_.may_touch_values = hands_over_storage();
     if (is_familiar_ && !outline_.may_touch_values && std::ranges::all_of(globals, is_known)) {

@@ -33,6 +33,7 @@ struct NamedStorage {
 struct Outline {
   enum class Form : std::uint8_t { other, tensor, state_dict };
 
+  std::string pickle;                ///< As in `Archive`.
   std::vector<std::string> globals;  ///< As in `Archive`.
   std::vector<NamedStorage> storages;
   bool may_touch_values = false;  ///< As in `Archive`.

@@ -67,6 +67,7 @@ class PickleGraph::Parser {
   void run() {
     for (std::size_t count = 1;; ++count) {
       if (count % instructions_between_interrupts == 0) base::check_interrupt();
+      instruction_ = rest_.data();
       const auto opcode = number<Opcode>();
       if (opcode == Opcode::stop) break;
       if (!push_scalar(opcode) && !push_compound(opcode) && !change(opcode)) return;
@@ -241,7 +242,9 @@ class PickleGraph::Parser {
   bool push_remembered(std::uint64_t index) {
     const auto found = memo_.find(index);
     if (found == memo_.end()) refuse("it refers to an object that it has not made");
-    stack_.push_back(found->second);
+    Memo& memo = graph_.memos_[found->second];
+    memo.is_needed = true;
+    stack_.push_back(memo.object);
     return true;
   }
 
@@ -283,7 +286,10 @@ class PickleGraph::Parser {
     return ids;
   }
 
-  void remember(std::uint64_t index) { memo_[index] = top(); }
+  void remember(std::uint64_t index) {
+    memo_[index] = graph_.memos_.size();
+    graph_.memos_.push_back({{instruction_, rest_.data()}, top()});
+  }
 
   void extend(Kind kind, const std::vector<Id>& ids) {
     Node& target = graph_.nodes_[top()];
@@ -302,13 +308,29 @@ class PickleGraph::Parser {
   }
 
   PickleGraph& graph_;
+  const char* instruction_ = nullptr;
   std::string_view rest_;
   std::vector<Id> stack_;
   std::vector<std::size_t> marks_;
-  std::unordered_map<std::uint64_t, Id> memo_;
+  std::unordered_map<std::uint64_t, std::size_t> memo_;  ///< Positions among the graph's memos.
 };
 
-PickleGraph::PickleGraph(std::string_view pickle) : nodes_(1) { Parser(*this, pickle).run(); }
+PickleGraph::PickleGraph(std::string_view pickle) : pickle_(pickle), nodes_(1) {
+  Parser(*this, pickle).run();
+}
+
+std::string PickleGraph::trimmed() const {
+  std::string kept;
+  kept.reserve(pickle_.size());
+  const char* next = pickle_.data();
+  for (const auto& [instruction, object, is_needed] : memos_) {
+    // `memoize` numbers objects by how many came before, so none of its kind can go.
+    if (is_needed || static_cast<Opcode>(instruction.front()) == Opcode::memoize) continue;
+    kept.append(next, instruction.data());
+    next = instruction.data() + instruction.size();
+  }
+  return kept.append(next, pickle_.data() + pickle_.size());
+}
 
 const PickleGraph::Node& PickleGraph::attribute(Id object, std::string_view name) const {
   // No object that is looked into has nearly as many, and many objects may share one long state.

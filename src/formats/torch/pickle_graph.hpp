@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -40,6 +41,9 @@ class PickleGraph {
   const std::vector<Node>& nodes() const noexcept { return nodes_; }
   const Node& operator[](Id id) const { return nodes_[id]; }
   Id root() const noexcept { return root_; }
+  /// The pickle without the instructions that remember an object which is never referred to again.
+  /// They are a quarter of those that `torch.save` writes, and its unpickler's slowest.
+  std::string trimmed() const;
   /// An attribute of an object whose state is a dict, or else `nothing`.
   const Node& attribute(Id object, std::string_view name) const;
   /// None unless it is a tuple of at most 64 integers.
@@ -48,6 +52,15 @@ class PickleGraph {
  private:
   class Parser;
 
+  /// An instruction that remembers an object.
+  struct Memo {
+    std::string_view instruction;
+    Id object = nothing;
+    bool is_needed = false;
+  };
+
+  std::string_view pickle_;
+  std::vector<Memo> memos_;
   std::vector<Node> nodes_;
   Id root_ = nothing;
   unsigned protocol_ = 0;

@@ -41,14 +41,14 @@ bool is_known_version(std::string_view text) {
 
 }  // namespace
 
-std::optional<Listing> Survey::advance() {
+std::optional<Listing> Survey::advance(KnownDirectories& directories) {
   if (records_.empty()) {
     const std::uint64_t length = std::min(first_read_, excerpts_.size());
     const auto start = excerpts_.need(0, length);
     if (!excerpts_.need(excerpts_.size() - length, length) || !start) return {};
     if (formats::is_old_torch_file(*start)) return Listing{"it has the format of before torch 1.6"};
     if (!start->starts_with("PK\x03\x04")) refuse_other_format(*start);
-    auto records = read_zip_directory(excerpts_);
+    auto records = directories.read(excerpts_);
     if (!records) return {};
     records_ = *std::move(records);
     index_records();
@@ -119,8 +119,7 @@ std::string Survey::find_obstacle() const {
 }
 
 Listing Survey::list() const {
-  const std::string_view pickle = content_of(*find(pickle_record));
-  std::optional<Outline> outline = outline_of(pickle);
+  std::optional<Outline> outline = outline_of(content_of(*find(pickle_record)));
   if (!outline) return {"its pickle is not as torch.save writes one by default"};
   std::vector<Storage> storages;
   for (const NamedStorage& named : outline->storages) {
@@ -134,7 +133,7 @@ Listing Survey::list() const {
     }
     storages.push_back({std::move(name), named.device, named.dtype, record->offset, record->size});
   }
-  return {{}, std::string(pickle), *std::move(outline), std::move(storages)};
+  return {{}, *std::move(outline), std::move(storages)};
 }
 
 }  // namespace headrace::torch

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "formats/torch/excerpts.hpp"
+#include "formats/torch/known_directories.hpp"
 #include "formats/torch/outline.hpp"
-#include "formats/torch/zip_directory.hpp"
 #include "headrace/torch.hpp"
 
 namespace headrace::torch {
@@ -16,7 +16,6 @@ namespace headrace::torch {
 /// All that an archive holds but the bytes of its storages.
 struct Listing {
   std::string obstacle;  ///< As in `Archive`. The rest is then empty.
-  std::string pickle = {};
   Outline outline = {};
   std::vector<Storage> storages = {};  ///< In the outline's order, with offsets in the archive.
 };
@@ -29,7 +28,7 @@ class Survey {
 
   Excerpts& excerpts() noexcept { return excerpts_; }
   /// None if it has asked for more: add that, and call again. Damage is InvalidArgument.
-  std::optional<Listing> advance();
+  std::optional<Listing> advance(KnownDirectories& directories);
 
  private:
   void index_records();
