@@ -2,7 +2,10 @@
 
 import errno
 import gc
+import io
 import os
+import pickle
+import pickletools
 import zipfile
 
 import pytest
@@ -179,6 +182,53 @@ def test_an_open_file_stays_open(put):
         assert not file.closed
         with pytest.raises(TypeError, match="route"):
             hr.torch.load(file, route="direct")
+
+
+def test_torch_reads_a_file_object_and_the_report_says_so(put):
+    data = saved(STATE)
+    with put(data).open("rb") as file:
+        for stream, title in ((file, "state.pt"), (io.BytesIO(data), "BytesIO")):
+            state, (note,) = load_and_tell(stream)
+            assert_same(state, STATE)
+            assert title in note
+    with pytest.raises(pickle.UnpicklingError, match=r"(?s)BytesIO.*getpid"):
+        hr.torch.load(io.BytesIO(saved(Call(os.getpid))))
+
+
+def test_the_keywords_of_torch_load(put):
+    location = put(saved(STATE))
+    assert_same(hr.torch.load(location, map_location="cpu", weights_only=True, mmap=True), STATE)
+    with pytest.raises(ValueError, match="safe_globals"):
+        hr.torch.load(location, weights_only=False)
+
+
+def test_only_objects_that_occur_again_are_remembered(put):
+    lists = [[n] for n in range(300)]
+    state = [lists, lists[0], lists[-1]]
+    state.append(state)
+    location = put(saved(state))
+    with hr.open(location) as file:
+        pickled = hr._core.TorchArchive(file, 0, None).pickle()
+    assert sum("PUT" in opcode.name for opcode, _, _ in pickletools.genops(pickled)) == 3
+    loaded, first, last, itself = hr.torch.load(location)
+    assert loaded == lists
+    assert first is loaded[0]
+    assert last is loaded[-1]
+    assert itself[3] is itself
+
+
+def test_a_libzip_that_cannot_be_used_is_named(put, tmp_path, python, monkeypatch):
+    for name in ("libzip.so.4", "libzip.so.5"):
+        (tmp_path / name).touch()
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=":")
+    code = f"""
+        import headrace as hr
+        try:
+            hr._core.TorchArchive(hr.open({str(put(saved(STATE)))!r}), 0, None)
+        except OSError as error:
+            print(error)
+    """
+    assert "needs libzip" in python(code).stdout
 
 
 @pytest.mark.parametrize(

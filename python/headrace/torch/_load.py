@@ -3,8 +3,8 @@
 import io
 import pickle
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, nullcontext
+from typing import IO, Any
 
 from headrace import _core, _progress, _types
 from headrace.torch import _unpickling
@@ -13,18 +13,38 @@ torch = _unpickling.torch
 
 
 def load(
-    location: _types.Path | _core.File,
+    location: _types.Path | _core.File | IO[bytes],
     map_location: Any = None,
     *,
+    weights_only: bool | None = True,
+    mmap: bool | None = None,
     progress: bool | _progress.OnProgress = False,
     **options: Any,
 ) -> Any:
     """What `torch.load(location, map_location, weights_only=True)` gives, from a path or a URL.
 
     A damaged file raises ValueError, and a pickle that names anything that torch does not allow
-    raises `pickle.UnpicklingError`. Further keywords are those of `headrace.open`.
+    raises `pickle.UnpicklingError`. `weights_only` cannot be turned off, and `mmap` has no effect.
+    Further keywords are those of `headrace.open`.
     """
-    with _opened(location, options) as file, _progress.reporting(progress, "Loading") as report:
+    if weights_only is not None and not weights_only:
+        raise ValueError(
+            "weights_only cannot be turned off: allow the classes that you trust with "
+            "torch.serialization.safe_globals, or use torch.load"
+        )
+    is_open = isinstance(location, _core.File) or hasattr(location, "read")
+    if is_open and options:
+        raise TypeError(f"an open file takes no options, but got {', '.join(options)}")
+    source: Any = location
+    if is_open and not isinstance(location, _core.File):
+        name = getattr(location, "name", None)
+        title = f"'{name}'" if isinstance(name, str) else f"a {type(location).__name__}"
+        _core.note(f"torch: torch.load read {title}, because it is a file object")
+        return _load_with_torch(source, title, map_location)
+    with (
+        nullcontext(source) if is_open else _core.open(source, "r", **options) as file,
+        _progress.reporting(progress, "Loading") as report,
+    ):
         return load_item(file, 0, None, map_location, report)
 
 
@@ -44,25 +64,18 @@ def load_item(
     with file.reader() as reader:
         reader.seek(offset)
         stream = reader if length is None else io.BytesIO(reader.read(length))
-        with _naming(archive, map_location) as mapping:
-            return torch.load(stream, mapping, weights_only=True, mmap=False)
+        return _load_with_torch(stream, archive.title, map_location)
 
 
-@contextmanager
-def _opened(location: _types.Path | _core.File, options: dict[str, Any]) -> Iterator[_core.File]:
-    if not isinstance(location, _core.File):
-        with _core.open(location, "r", **options) as file:
-            yield file
-    elif options:
-        raise TypeError(f"an open File takes no options, but got {', '.join(options)}")
-    else:
-        yield location
+def _load_with_torch(stream: Any, title: str, map_location: Any) -> Any:
+    with _naming(title, map_location) as mapping:
+        return torch.load(stream, mapping, weights_only=True, mmap=False)
 
 
 def _load_archive(
     archive: _core.TorchArchive, map_location: Any, report: _progress.OnProgress | None
 ) -> Any:
-    with _naming(archive, None):
+    with _naming(archive.title, None):
         _unpickling.require_allowed(archive.globals())
     rows = archive.storages()
     places = {name: (offset, size) for name, _, offset, size in rows}
@@ -75,7 +88,7 @@ def _load_archive(
     results = []
 
     def unpickle(storages: Mapping[str, Any]) -> None:
-        with _naming(archive, map_location) as mapping:
+        with _naming(archive.title, map_location) as mapping:
             records = _unpickling.Records(archive.pickle(), storages, places)
             results.append(_unpickling.unpickle(records, mapping, storages if overlaps else {}))
             _refuse_growth(storages, places)
@@ -95,7 +108,7 @@ def _refuse_growth(storages: Mapping[str, Any], places: Mapping[str, tuple[int, 
 
 
 @contextmanager
-def _naming(archive: _core.TorchArchive, map_location: Any) -> Iterator[Any]:
+def _naming(title: str, map_location: Any) -> Iterator[Any]:
     """Blames the file for what unpickling raises, except inside the `map_location` it yields."""
     raised_by_caller = []
 
@@ -111,8 +124,8 @@ def _naming(archive: _core.TorchArchive, map_location: Any) -> Iterator[Any]:
     except (OSError, MemoryError, Warning, torch.cuda.OutOfMemoryError):
         raise
     except pickle.UnpicklingError as error:
-        raise pickle.UnpicklingError(f"cannot load {archive.title}: {error}") from None
+        raise pickle.UnpicklingError(f"cannot load {title}: {error}") from None
     except Exception as error:
         if id(error) in raised_by_caller:
             raise
-        raise ValueError(f"cannot load {archive.title}: {str(error) or repr(error)}") from error
+        raise ValueError(f"cannot load {title}: {str(error) or repr(error)}") from error
