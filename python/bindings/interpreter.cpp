@@ -7,6 +7,7 @@
 #include <chrono>
 #include <thread>
 
+#include "exit_status.hpp"
 #include "future.hpp"
 #include "headrace/shutdown.hpp"
 
@@ -90,6 +91,7 @@ void call_and_report(nb::handle function, const nb::tuple& arguments) noexcept {
 }
 
 void bind_exit(nb::module_& module) {
+  bind_exit_status(module);
   pthread_atfork(nullptr, nullptr, [] { visitors = 0; });
   const auto finish_transfers = [] {
     {

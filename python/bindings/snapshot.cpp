@@ -153,6 +153,13 @@ void bind_snapshot(nb::module_& module) {
           "Whether `wait` would return at once.")
       .def("buffers", snapshot_buffers, "The copies, as bytes. This does not wait for them.");
   module.def(
+      "is_pageable",
+      [](std::uintptr_t address) {
+        return make_span(address, 1, /*cuda=*/false, /*read_only=*/true).kind() ==
+               MemoryKind::pageable;
+      },
+      "address"_a, "Whether the memory there is the host's, and neither pinned nor managed.");
+  module.def(
       "release_snapshot_memory",
       [] {
         return blocking([] {

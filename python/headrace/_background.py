@@ -2,18 +2,20 @@
 
 Each has a thread that is no daemon, so a normal exit waits for it, and that first waits for the
 save before it. No lock is held during a call, as a signal handler may save in the middle of one.
+
+A failure is logged at once. Until somebody has seen it, it also fails the process's exit, as does a
+save that has not ended by then. Once its future is gone, the next call raises it.
 """
 
-import atexit
 import concurrent.futures
-import contextlib
+import itertools
+import logging
 import os
 import threading
 import urllib.parse
-import warnings
 import weakref
-from collections.abc import Callable, Generator, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple
 
 from headrace import _core
 
@@ -23,20 +25,20 @@ _SPARE_BYTES = 1 << 30
 # Each has a thread.
 _MOST_SAVES = 64
 
-_T = TypeVar("_T")
+_numbers = itertools.count()
 
 
 class SaveFuture(concurrent.futures.Future[None]):
     """A save in the background. It can be awaited, and cannot be cancelled.
 
-    A failure that nobody asks for becomes a RuntimeWarning: when the future is dropped, at the next
-    save, or at exit.
+    If it fails and is dropped before anybody has asked for its result, the next `save_async`
+    raises. A process that ends without having seen the failure has an exit status other than 0.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self._process = os.getpid()
-        self._unseen: list[str] = []
+        self._number = next(_numbers)
         self.set_running_or_notify_cancel()
 
     def result(self, timeout: float | None = None) -> None:
@@ -48,7 +50,7 @@ class SaveFuture(concurrent.futures.Future[None]):
         if self._process != os.getpid():
             raise ValueError("the future belongs to the process from which this one was forked")
         error = super().exception(timeout)
-        self._unseen.clear()
+        _mark_seen(self._number)
         return error
 
     def __await__(self) -> Generator[Any, None, None]:
@@ -56,30 +58,43 @@ class SaveFuture(concurrent.futures.Future[None]):
 
         return asyncio.wrap_future(self).__await__()
 
-    def __del__(self) -> None:
-        if self._unseen:
-            self._warn()
+    def _note_unsaved(self, message: str) -> None:
+        """What the exit is to say. An empty message lets it succeed."""
+        _core.note_unsaved(self._number, message.encode(errors="backslashreplace"))
 
-    def _fail(self, error: BaseException) -> None:
-        self._unseen.append(f"{type(error).__name__}: {error}")
-        _failed.append(weakref.ref(self))
-        self.set_exception(error)
+    def _succeed(self) -> None:
+        self._note_unsaved("")
+        self.set_result(None)
 
-    def _warn(self) -> None:
-        for cause in _drained(self._unseen) if self._process == os.getpid() else ():
-            message = f"a save failed and nobody asked for its result: {cause}"
-            # `warn` would show only the first of several saves that fail alike.
-            warnings.warn_explicit(message, RuntimeWarning, __file__, 0, __name__)
+    def _fail(self, location: str, error: BaseException) -> None:
+        message = f"the save to '{location}' failed: {type(error).__name__}: {error}"
+        _unseen[self._number] = _Failure(weakref.ref(self), message, error)
+        self._note_unsaved(message)
+        try:
+            # The process may be killed long before anybody asks.
+            logging.getLogger("headrace").error("%s", message)
+        finally:
+            self.set_exception(error)
+
+
+class _Failure(NamedTuple):
+    future: weakref.ref[SaveFuture]
+    message: str
+    error: BaseException
 
 
 class _Save:
-    def __init__(self, name: str | None, nbytes: int, write: Callable[[], None]) -> None:
-        self.name, self.nbytes = name, nbytes
+    def __init__(
+        self, location: _core.Location, suffix: str, nbytes: int, write: Callable[[], None]
+    ) -> None:
+        self.file_name, self.nbytes = _file_name(location, suffix), nbytes
+        self._location = location.name
         self.listed, self.ended = threading.Event(), threading.Event()
         self._write = write
 
     def run(self, future: SaveFuture) -> None:
         # It lists itself, so that nobody waits for a save whose call was interrupted.
+        future._note_unsaved(f"the process ended before the save to '{self._location}' did")
         _saves.append(self)
         error = None
         try:
@@ -91,9 +106,9 @@ class _Save:
             error = _without_frames(failure)
         del self._write  # Whoever sees the end finds the snapshot's memory free.
         if error is None:
-            future.set_result(None)
+            future._succeed()
         else:
-            future._fail(error)
+            future._fail(self._location, error)
 
     def end(self, _: object) -> None:
         """The future's first callback, so that the others may save and wait."""
@@ -103,7 +118,8 @@ class _Save:
 
 _saves: list[_Save] = []
 """Those that have not ended, in the order of their calls."""
-_failed: list[weakref.ref[SaveFuture]] = []
+_unseen: dict[int, _Failure] = {}
+"""By the numbers of their futures."""
 
 
 def anchored(location: Any, options: dict[str, Any]) -> _core.Location:
@@ -130,7 +146,6 @@ def start(
     write: Callable[[], None],
 ) -> SaveFuture:
     """Take the snapshot once there is room for it, and write it after the earlier saves."""
-    warn_of_failures()
     _wait_for_room(snapshot.nbytes)
     _take(take)
 
@@ -138,13 +153,14 @@ def start(
         snapshot.wait()
         write()
 
-    save = _Save(_file_name(location, file_suffix), snapshot.nbytes, wait_and_write)
+    save = _Save(location, file_suffix, snapshot.nbytes, wait_and_write)
     future = SaveFuture()
     future.add_done_callback(save.end)
     if _start_thread(save, future):
         save.listed.wait()
     else:
         save.run(future)
+    _raise_dropped_failures()  # Last, so that an old failure does not cost the newest state.
     return future
 
 
@@ -156,22 +172,28 @@ def wait_for(location: Any, options: dict[str, Any], *, file_suffix: str = "") -
     if _saves:
         name = _file_name(_core.Location(location, **options), file_suffix)
         for save in list(_saves):
-            if name is None or save.name in (None, name):
+            if name is None or save.file_name in (None, name):
                 save.ended.wait()
-    warn_of_failures()
 
 
-def warn_of_failures() -> None:
-    for reference in _drained(_failed):
-        if future := reference():
-            future._warn()
+def guard_exit_of_worker() -> None:
+    """A forked worker of `multiprocessing` is about to call `os._exit`, which runs no handlers."""
+    leave = os._exit
+    os._exit = lambda status: leave(_core.report_unsaved(status))
 
 
-def _drained(items: list[_T]) -> Iterator[_T]:
-    """Each item goes to just one of the threads that ask."""
-    with contextlib.suppress(IndexError):
-        while True:
-            yield items.pop(0)
+def _mark_seen(number: int) -> _Failure | None:
+    """Gives the failure to just one of the threads that ask."""
+    _core.note_unsaved(number, b"")
+    return _unseen.pop(number, None)
+
+
+def _raise_dropped_failures() -> None:
+    """Whoever still holds a future may yet ask it, and handle its failure there."""
+    dropped = [number for number, failure in _unseen.copy().items() if failure.future() is None]
+    if failures := [failure for number in dropped if (failure := _mark_seen(number))]:
+        causes = "; ".join(failure.message for failure in failures)
+        raise RuntimeError(f"this save has started, but earlier, {causes}") from failures[0].error
 
 
 def _file_name(location: _core.Location, suffix: str) -> str | None:
@@ -223,4 +245,4 @@ def _without_frames(error: BaseException) -> BaseException:
 
 
 os.register_at_fork(after_in_child=_saves.clear)
-atexit.register(warn_of_failures)
+os.register_at_fork(after_in_child=_unseen.clear)

@@ -1370,6 +1370,11 @@ class Snapshot:
     def buffers(self) -> list[Buffer]:
         """The copies, as bytes. This does not wait for them."""
 
+def is_pageable(address: int) -> bool:
+    """
+    Whether the memory there is the host's, and neither pinned nor managed.
+    """
+
 def release_snapshot_memory() -> int:
     """
     Free the host memory that is kept for the next `save_async`, and return its size.
@@ -1515,8 +1520,22 @@ class LoadPlan:
     def copy_from(self, source: object, rows: list[Any]) -> None:
         """Copy rows of item, offset in it, offset in `source` and size."""
 
-    def require_unchanged(self, is_last: bool) -> None:
+    def require_unchanged(self) -> None:
         """Raise if a file has changed."""
+
+    def unchecked(self, file: int) -> list[Any]:
+        """
+        The kind of its check, and rows of start, end and CRC that are still to be checked.
+        """
+
+    def adopt(self, file: int, rows: list[Any]) -> None:
+        """Have its check cover these rows too."""
+
+    def check(self, file: int) -> None:
+        """Raise if it does not match its checksum."""
+
+    def forget_reads(self, file: int) -> None:
+        """Another rank has checked them."""
 
     def stop(self) -> None:
         """End all transfers, and free what has not been taken."""
@@ -1671,6 +1690,16 @@ def torch_save_items(
 ) -> list:
     """
     Write bytes, and archives given as (pickle, storages). Return offsets and lengths.
+    """
+
+def note_unsaved(number: int, message: bytes) -> None:
+    """
+    Have the exit print this and fail, unless an empty one of that number follows.
+    """
+
+def report_unsaved(status: int) -> int:
+    """
+    For an exit that runs no handlers: print those messages, and return the status.
     """
 
 def finish_transfers() -> None:

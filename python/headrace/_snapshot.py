@@ -38,22 +38,29 @@ def reach(shape: Sequence[int], strides: Sequence[int]) -> int:
 
 
 def compact(array: Any) -> Any:
-    """The array or, if it is mostly gaps, a copy that its framework makes in its current stream."""
+    """The array or, if it is mostly gaps, a copy that its framework makes in its current stream.
+
+    A copy on the host waits for no stream, so memory that one may be filling stays as it is.
+    """
     if is_a(array, "torch", "Tensor"):
-        if (
-            array.is_contiguous()
-            or reach(array.shape, array.stride()) < _MOST_SPREAD * array.numel()
-        ):
-            return array
-        with _out_of_memory_as_usual():
-            return array.detach().contiguous()
-    on_gpu = is_a(array, "cupy", "ndarray")
-    if not (on_gpu or is_a(array, "numpy", "ndarray")) or array.size == 0:
-        return array
-    if reach(array.shape, array.strides) < _MOST_SPREAD * array.nbytes:
-        return array
-    with array.device if on_gpu else contextlib.nullcontext():
-        return array.copy()
+        spread = not array.is_contiguous() and _is_spread(array, array.stride(), array.numel())
+        if spread and (not array.is_cpu or _core.is_pageable(array.data_ptr())):
+            with _out_of_memory_as_usual():
+                return array.detach().contiguous()
+    elif is_a(array, "cupy", "ndarray"):
+        if _is_spread(array, array.strides, array.nbytes):
+            with array.device:
+                return array.copy()
+    elif is_a(array, "numpy", "ndarray"):
+        spread = _is_spread(array, array.strides, array.nbytes)
+        if spread and _core.is_pageable(array.ctypes.data):
+            return array.copy()
+    return array
+
+
+def _is_spread(array: Any, strides: Sequence[int], size: int) -> bool:
+    """`size` is in the unit of the strides."""
+    return size != 0 and reach(array.shape, strides) >= _MOST_SPREAD * size
 
 
 def _have_known_streams(arrays: Collection[Any]) -> bool:

@@ -57,7 +57,7 @@ def _finish() -> None:
 
 def _finish_now() -> None:
     if background := sys.modules.get("headrace._background"):
-        background.warn_of_failures()
+        background.guard_exit_of_worker()
     _core.finish_transfers()
 
 

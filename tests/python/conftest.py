@@ -94,12 +94,12 @@ def cupy(real_gpu):
 
 @pytest.fixture
 def python():
-    """Runs code in a new interpreter, which must exit with status 0 and, by default, be quiet.
+    """Runs code in a new interpreter, which must exit with `status` and, by default, be quiet.
 
     In `env`, None removes a variable.
     """
 
-    def run(code, *arguments, env=None, quiet=True, timeout=60):
+    def run(code, *arguments, env=None, quiet=True, status=0, timeout=60):
         folders = [Path(hr.__file__).parents[1], Path(__file__).parent, os.getenv("PYTHONPATH", "")]
         variables = {**os.environ, "PYTHONPATH": ":".join(map(str, folders)), **(env or {})}
         done = subprocess.run(
@@ -109,7 +109,7 @@ def python():
             text=True,
             timeout=timeout,
         )
-        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
         assert not quiet or done.stderr == ""
         return done
 

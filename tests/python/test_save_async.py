@@ -6,8 +6,6 @@ import gc
 import mmap
 import os
 import threading
-import time
-import warnings
 
 import numpy as np
 import pytest
@@ -187,6 +185,13 @@ def test_a_thin_view_takes_only_its_own_bytes(target):
     assert hr.release_snapshot_memory() < MiB
 
 
+def test_a_thin_view_has_what_was_queued_for_its_memory(gpu, target):
+    managed = hr.empty(4096, device="managed")
+    slow_fill(managed.address, 4096, 1, LEGACY, 100)
+    hr.safetensors.save_async({"w": np.frombuffer(managed, "u1")[::64]}, target).result(PATIENCE)
+    assert value_in(target) == 1
+
+
 def test_a_call_waits_while_two_like_it_are_unwritten(monkeypatch, tmp_path, target):
     monkeypatch.setattr(_background, "_SPARE_BYTES", 100)
     with slow_save():
@@ -309,59 +314,106 @@ def test_bad_arguments_raise_at_the_call(tmp_path, target, arguments, error, wor
     assert list(tmp_path.iterdir()) == []
 
 
-def test_an_unseen_failure_is_told_once_at_the_next_save_which_goes_on(tmp_path, target):
-    failed = hr.safetensors.save_async(state(1), tmp_path / "missing" / NAME)
-    concurrent.futures.wait([failed], PATIENCE)
-    with pytest.warns(RuntimeWarning, match="a save failed.*missing") as told:
-        futures = [hr.safetensors.save_async(state(n), target) for n in (2, 3)]
-    futures[1].result(PATIENCE)
-    assert (len(told), value_in(target)) == (1, 3)
+def fail_unseen(folder):
+    """Returns once the save's thread, which holds the future too, has ended."""
+    future = hr.safetensors.save_async(state(1), folder / "missing" / NAME)
+    for thread in threading.enumerate():
+        if thread.name == "hr-save":
+            thread.join(PATIENCE)
+    return future
+
+
+def test_a_failure_is_logged_at_once_and_left_to_whoever_holds_its_future(tmp_path, target, caplog):
+    failed = fail_unseen(tmp_path)
+    (record,) = caplog.records
+    assert record.levelname == "ERROR"
+    assert f"{tmp_path}/missing/{NAME}' failed: FileNotFoundError" in record.getMessage()
+    hr.safetensors.save_async(state(2), target).result(PATIENCE)
     with pytest.raises(FileNotFoundError):
         failed.result()
+    del failed
+    hr.safetensors.save_async(state(3), target).result(PATIENCE)
 
 
-def test_each_dropped_failure_is_told_and_no_seen_one(tmp_path):
-    missing = tmp_path / "missing" / NAME
-    with warnings.catch_warnings(record=True) as told:
-        warnings.simplefilter("default")
-        assert hr.safetensors.save_async(state(1), missing).exception(PATIENCE)
-        for _ in range(2):
-            hr.safetensors.save_async(state(1), missing)
-        deadline = time.monotonic() + PATIENCE
-        while any(each.name == "hr-save" for each in threading.enumerate()):
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
-    assert [each.category for each in told] == [RuntimeWarning] * 2
+def test_dropped_failures_are_raised_once_by_the_next_call_which_still_saves(tmp_path, target):
+    [fail_unseen(tmp_path / name) for name in ("one", "two")]
+    with pytest.raises(RuntimeError, match=r"one/missing.*two/missing") as raised:
+        hr.safetensors.save_async(state(2), target)
+    assert isinstance(raised.value.__cause__, FileNotFoundError)
+    hr.safetensors.save_async(state(3), tmp_path / "other.safetensors").result(PATIENCE)
+    assert value_in(target) == 2
 
 
 EXIT = """
-    import atexit, multiprocessing, sys, threading, headrace as hr
-    from background_saves import slow_save
+    import atexit, logging, multiprocessing, os, signal, sys, threading, time, headrace as hr
+
+    folder, process, ending = sys.argv[1:]
+    logging.disable()
+    if ending == "asked late":
+        atexit.register(lambda: kept.exception())
+    if process == "main" and ending != "ctrl-c":
+        atexit.register(lambda: save("missing/late" if ending == "failed late" else "late"))
+
+    from background_saves import start_slow_save
 
     def save(name):
-        return hr.safetensors.save_async({"w": b"\\1"}, f"{sys.argv[1]}/{name}.safetensors")
+        return hr.safetensors.save_async({"w": b"\\1"}, f"{folder}/{name}.safetensors")
+
+    def interrupt_the_exit():
+        threading.main_thread().join()
+        time.sleep(0.1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
     def work():
         global kept
-        threading.Timer(0.2, (held := slow_save()).__enter__().set).start()
-        kept = held, save("missing/w")
+        release, _ = start_slow_save()
+        if ending == "ctrl-c":
+            threading.Thread(target=interrupt_the_exit, daemon=True).start()
+        else:
+            threading.Timer(0.2, release.set).start()
+        kept = save("first" if ending in ("saved", "failed late") else "missing/w")
         (daemon := threading.Thread(target=save, args=["w"], daemon=True)).start()
         daemon.join()
+        if ending == "exit 3":
+            sys.exit(3)
+        assert ending != "raised"
 
-    if sys.argv[2] == "worker":
+    if process == "main":
+        work()
+    else:
         (worker := multiprocessing.get_context("fork").Process(target=work)).start()
         worker.join()
-    else:
-        work()
-    atexit.register(save, "late")
+        sys.exit(worker.exitcode)
 """
 
 
-@pytest.mark.parametrize("process", ["main", "worker"])
-def test_exit_waits_and_tells_of_failures(python, tmp_path, target, process):
-    done = python(EXIT, tmp_path, process, quiet=False)
-    assert done.stderr.count("a save failed and nobody asked for its result: FileNotFound") == 1
-    assert (value_in(target), value_in(tmp_path / "late.safetensors")) == (1, 1)
+@pytest.mark.parametrize(
+    ("process", "ending", "status", "told"),
+    [
+        ("main", "saved", 0, 0),
+        ("main", "failed", 1, 1),
+        ("main", "exit 3", 3, 1),
+        ("main", "raised", 1, 1),
+        ("main", "asked late", 0, 0),
+        ("main", "failed late", 1, 1),
+        ("worker", "saved", 0, 0),
+        ("worker", "failed", 1, 1),
+        ("worker", "exit 3", 3, 1),
+    ],
+)
+def test_exit_waits_and_fails_for_an_unseen_failure(
+    python, tmp_path, target, process, ending, status, told
+):
+    done = python(EXIT, tmp_path, process, ending, quiet=status == 0, status=status)
+    assert done.stderr.count("failed: FileNotFoundError") == told
+    assert value_in(target) == 1
+    if process == "main" and ending != "failed late":
+        assert value_in(tmp_path / "late.safetensors") == 1
+
+
+def test_an_exit_whose_wait_is_interrupted_fails(python, tmp_path, target):
+    done = python(EXIT, tmp_path, "main", "ctrl-c", quiet=False, status=1)
+    assert f"the process ended before the save to '{target}' did" in done.stderr
 
 
 def test_a_fork_and_ctrl_c(python, tmp_path, target):
@@ -377,7 +429,7 @@ def test_a_fork_and_ctrl_c(python, tmp_path, target):
                 pytest.raises(ValueError, future.result).match("forked")
                 hr.safetensors.save({"w": b"\\2"}, "w.safetensors")
                 hr.safetensors.save_async({"w": b"\\3"}, "child.safetensors").result()
-                os._exit(0)
+                os._exit(hr._core.report_unsaved(0))
             assert os.wait()[1] == 0
             for wait in (future.result, lambda: hr.safetensors.save({}, "w.safetensors")):
                 with pytest.raises(KeyboardInterrupt):
