@@ -97,8 +97,10 @@ def test_formats_use_the_engine_and_storage_only_through_their_interfaces():
     names = (
         "engine/api/file_access.hpp",
         "engine/arrays/strided_overlap.hpp",
+        "engine/workers/parallel_loop.hpp",
         "storage/backend.hpp",
         "storage/crc32.hpp",
+        "storage/extras.hpp",
         "storage/libzip.hpp",
     )
     doors = {ROOT / "src" / name for name in names}

@@ -1,14 +1,11 @@
 #include "formats/torch/save_assembler.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
-#include <functional>
-#include <latch>
 
 #include "base/bytes.hpp"
-#include "base/machine.hpp"
 #include "engine/api/file_access.hpp"
+#include "engine/workers/parallel_loop.hpp"
 #include "headrace/copy.hpp"
 #include "storage/crc32.hpp"
 
@@ -21,29 +18,6 @@ constexpr std::uint64_t slice_bytes = 2 * MiB;
 constexpr std::uint64_t step_bytes = 128 * KiB;
 // These outrun any disk, and leave cores to the application during a save in the background.
 constexpr std::uint64_t most_threads = 8;
-
-/// Calls `body`, which must not throw, for each number below `count`. This thread takes part.
-void share_out(std::size_t count, std::uint64_t threads,
-               const std::function<void(std::size_t)>& body) {
-  struct Shared {
-    explicit Shared(std::size_t numbers) : unfinished(static_cast<std::ptrdiff_t>(numbers)) {}
-    std::atomic<std::size_t> next = 0;
-    std::latch unfinished;
-  };
-  const auto shared = std::make_shared<Shared>(count);
-  const auto work = [shared, count, &body] {
-    for (std::size_t index = shared->next++; index < count; index = shared->next++) {
-      body(index);
-      shared->unfinished.count_down();
-    }
-  };
-  try {
-    for (; threads > 1; --threads) base::start_thread("hr-crc", work);
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): fewer threads do the work.
-  }
-  work();
-  shared->unfinished.wait();
-}
 
 /// Adds the boxes of a row-major array that lie within the first `size` bytes of its file. An
 /// offset before the file's start has wrapped around.
@@ -71,17 +45,16 @@ void require_memory(std::span<const Source> sources) {
 
 }  // namespace
 
-Assembler::Assembler(Outgoing& file) : file_(file) {
-  storage::crc32_of({});  // Other threads could not report that zlib is missing.
-}
-
 void Assembler::fill(const Span& block) {
   const std::span<const Source> sources = sources_before(position_ + block.size());
   require_memory(sources);
   std::vector<Slice> slices = fetch(sources, block);
-  const std::uint64_t threads = std::min<std::uint64_t>(
-      {block.size() / slice_bytes, slices.size(), most_threads, base::usable_cores()});
-  share_out(slices.size(), threads, [&](std::size_t index) { copy_and_sum(slices[index]); });
+  engine::Resources resources = engine::Resources::now();
+  resources.cores = static_cast<unsigned>(
+      std::min<std::uint64_t>({resources.cores, block.size() / slice_bytes, most_threads}));
+  engine::for_each_in_parallel(
+      slices.size(), resources, [&](std::size_t index) { copy_and_sum(slices[index]); },
+      /*least_share=*/1);
   require_memory(sources);
 
   std::byte* filled = block.data();
@@ -132,7 +105,7 @@ std::vector<Assembler::Slice> Assembler::fetch(std::span<const Source> sources,
   return slices;
 }
 
-void Assembler::copy_and_sum(Slice& slice) noexcept {
+void Assembler::copy_and_sum(Slice& slice) {
   const Source& source = *slice.source;
   for (std::uint64_t done = 0; done < slice.size; done += step_bytes) {
     const std::uint64_t size = std::min(step_bytes, slice.size - done);

@@ -14,7 +14,7 @@ namespace headrace::torch::saving {
 class Assembler {
  public:
   /// The sources must be ready.
-  explicit Assembler(Outgoing& file);
+  explicit Assembler(Outgoing& file) : file_(file) {}
 
   /// Fills `block` with the next bytes. It must not end within an element of a strided source.
   void fill(const Span& block);
@@ -31,7 +31,7 @@ class Assembler {
 
   std::span<const Source> sources_before(std::uint64_t end);
   std::vector<Slice> fetch(std::span<const Source> sources, const Span& block) const;
-  static void copy_and_sum(Slice& slice) noexcept;
+  static void copy_and_sum(Slice& slice);
   void note_crc(const Slice& slice);
   void put_text(std::byte* from, const std::byte* to);
 
