@@ -44,6 +44,18 @@ class HEADRACE_API LoadPlan {
     Span out;
   };
 
+  /// What has been read of a file that is checked against its store's checksum.
+  struct Unchecked {
+    struct Sum {
+      std::uint64_t start = 0;
+      std::uint64_t end = 0;
+      std::uint64_t crc = 0;
+    };
+    /// Equal in those processes whose sums can be checked together. Empty if there is no check.
+    std::string check;
+    std::vector<Sum> sums;
+  };
+
   /// These throw what `Checkpoint::load` and `load_into` would before they read, and wait for the
   /// options' `after`. `together` is whether all the new tensors will be held at once.
   LoadPlan(const Checkpoint& checkpoint, LoadOptions options, bool together);
@@ -78,9 +90,16 @@ class HEADRACE_API LoadPlan {
   /// Cancels the transfers, waits until they have stopped, and frees what has not been taken.
   void stop() noexcept;
 
-  /// Throws IoError (ESTALE) if a file has changed. `finish` also ends the checks of checksums.
+  /// Throws IoError (ESTALE) if a file has changed.
   void require_unchanged() const;
-  void finish() const;
+
+  /// No process reads enough of a file for its checksum, so one adopts the others' sums, in place
+  /// of any that it had. Its `check`, or the end of any load of that file, then covers them too.
+  Unchecked unchecked(std::size_t file) const;
+  void adopt(std::size_t file, std::span<const Unchecked::Sum> sums) const;
+  void check(std::size_t file) const;
+  /// For the other processes, once that check has passed.
+  void forget_reads(std::size_t file) const;
 
  private:
   struct State;

@@ -135,8 +135,30 @@ class BoundPlan {
     blocking([&] { headrace::copy(copies, After::ready()); });
   }
 
-  void require_unchanged(bool is_last) const {
-    blocking([&] { is_last ? plan_->finish() : plan_->require_unchanged(); });
+  void require_unchanged() const {
+    blocking([&] { plan_->require_unchanged(); });
+  }
+
+  Rows unchecked(std::size_t file) const {
+    const auto [check, sums] = blocking([&] { return plan_->unchecked(file); });
+    const auto row = [](const auto& sum) { return nb::make_tuple(sum.start, sum.end, sum.crc); };
+    return nb::list(nb::make_tuple(to_file_name(check), to_list(sums, row)));
+  }
+
+  void adopt(std::size_t file, const Rows& rows) const {
+    std::vector<tensors::LoadPlan::Unchecked::Sum> sums;
+    for (const nb::handle row : rows) {
+      sums.push_back({count(row, 0), count(row, 1), nb::cast<std::uint64_t>(row[2])});
+    }
+    blocking([&] { plan_->adopt(file, sums); });
+  }
+
+  void check(std::size_t file) const {
+    blocking([&] { plan_->check(file); });
+  }
+
+  void forget_reads(std::size_t file) const {
+    blocking([&] { plan_->forget_reads(file); });
   }
 
   void stop() {
@@ -183,8 +205,12 @@ void bind_load_plan(nb::module_& module) {
       .def("wait", &BoundPlan::wait, "transfer"_a, "progress"_a, "Wait for a transfer.")
       .def("copy_from", &BoundPlan::copy_from, "source"_a, "rows"_a,
            "Copy rows of item, offset in it, offset in `source` and size.")
-      .def("require_unchanged", &BoundPlan::require_unchanged, "is_last"_a,
-           "Raise if a file has changed.")
+      .def("require_unchanged", &BoundPlan::require_unchanged, "Raise if a file has changed.")
+      .def("unchecked", &BoundPlan::unchecked, "file"_a,
+           "The kind of its check, and rows of start, end and CRC that are still to be checked.")
+      .def("adopt", &BoundPlan::adopt, "file"_a, "rows"_a, "Have its check cover these rows too.")
+      .def("check", &BoundPlan::check, "file"_a, "Raise if it does not match its checksum.")
+      .def("forget_reads", &BoundPlan::forget_reads, "file"_a, "Another rank has checked them.")
       .def("stop", &BoundPlan::stop, "End all transfers, and free what has not been taken.");
 }
 

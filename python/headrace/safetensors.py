@@ -219,7 +219,17 @@ def _sources(tensors: Mapping[str, Any], after: object) -> list[tuple[str, Any]]
     return rows
 
 
-def _in_group(*arguments: Any) -> "Call":
+def _in_group(
+    group: object,
+    location: _Locations,
+    variant: str | None,
+    after: object,
+    progress: bool | _progress.OnProgress,
+    options: dict[str, Any],
+) -> "Call":
     from headrace._group import Call  # It imports torch.
 
-    return Call(*arguments)
+    def opened(names: list[str] | None) -> _checkpoint.Checkpoint:
+        return _checkpoint.open_safetensors(location, variant, names, **options)
+
+    return Call(group, opened, after, progress)

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "base/mapping.hpp"
 #include "storage/backend.hpp"
@@ -76,6 +77,21 @@ class Tagged {
   virtual std::string version_tag() const = 0;
 };
 
+/// The CRC of what a read gave. The store's checksum decides its kind.
+struct RangeSum {
+  Bounds range;
+  std::uint64_t crc = 0;
+
+  friend bool operator==(const RangeSum&, const RangeSum&) = default;
+};
+
+/// What one process has read of an object, and no checksum has vouched for yet.
+struct Unchecked {
+  /// Equal in those processes whose sums can be checked together. Empty if there is no check.
+  std::string check;
+  std::vector<RangeSum> sums;
+};
+
 /// An object for reading whose store may have a checksum of it.
 class Verifiable {
  public:
@@ -91,6 +107,15 @@ class Verifiable {
   virtual void finish_check(bool all_is_wanted) = 0;
   /// Whether the option `verify` leaves that anything to do.
   virtual bool owes_check() = 0;
+
+  // These three are for processes that each read a part of the object. Only reads that have ended
+  // count.
+
+  virtual Unchecked unchecked() = 0;
+  /// `finish_check` takes these for reads of its own, in place of any that it was given before.
+  virtual void adopt(std::vector<RangeSum> sums) = 0;
+  /// Another process has checked what this one has read.
+  virtual void forget_reads() = 0;
 };
 
 }  // namespace headrace::storage

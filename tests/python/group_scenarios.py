@@ -1,13 +1,18 @@
 """What every rank does in the tests of `group=`. A load without a group is the reference."""
 
+import base64
 import errno
+import hashlib
 import os
 import random
 import shutil
 import signal
 import threading
 import time
-from contextlib import ExitStack
+import zlib
+from contextlib import ExitStack, closing
+from datetime import timedelta
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -136,6 +141,79 @@ def a_server_sends_each_byte_once(ranks):
         with pytest.raises(OSError, match=r"same version.*ETag") as raised:
             load(location, group=ranks.group)
     assert raised.value.errno == errno.ESTALE
+    if server:
+        server.close()
+
+
+def the_ranks_check_a_checksum_together(ranks):
+    ranks.use_rounds_of(3 * MiB)
+    tensors = layers(8, (1024, 256))
+    path = ranks.write(tensors)
+    data, expected = path.read_bytes(), load(path)
+    server = FaultyServer(ranks.folder) if ranks.rank == 0 else None
+    url = "s3://bucket/model.safetensors"
+    how = {"group": ranks.group, "credentials": hr.Credentials("key", "secret")}
+    how["endpoint"] = ranks.from_first(lambda: server.url)
+    ranks.from_first(lambda: server.put(url[5:], data))
+    crc = base64.b64encode(zlib.crc32(data).to_bytes(4, "big")).decode()
+    by_crc = {"ETag": '"tag"', "x-amz-checksum-crc32": crc}
+    by_hash = {"ETag": f'"{hashlib.md5(data).hexdigest()}"'}
+
+    def serve(headers):
+        """Returns how many times the object's size has been asked for."""
+
+        def prepare():
+            asked = sum(each.last + 1 - each.first for each in server.requests("GET"))
+            server.reset()
+            server.fault("ignore_conditions", times=None)
+            server.fault("headers", given=headers | {"x-amz-request-id": "1"}, times=None)
+            return asked / len(data)
+
+        ranks.total(0)
+        return ranks.from_first(prepare)
+
+    def aim(headers, flipped):
+        """Only the first request for that byte gets it wrong."""
+        serve(headers)
+        ranks.from_first(lambda: server.fault("flip_bit", at=flipped, offset=flipped))
+
+    own = list(tensors)[ranks.rank :: ranks.size]
+    calls = [
+        lambda **options: load(url, **how, **options),
+        lambda **options: load(url, names=own, **how, **options),
+        lambda **options: dict(iterate(url, read_ahead_bytes=4 * MiB, **how, **options)),
+    ]
+    for headers, most in ((by_crc, 1.1), (by_hash, 2.1)):
+        for number, call in enumerate(calls * 2):
+            verify = number >= len(calls)
+            serve(headers)
+            loaded = call(verify=verify)
+            assert_same(loaded, {name: expected[name] for name in loaded})
+            assert 1 <= serve(headers) <= most
+            aim(headers, (number + 2) * MiB + 500 * KiB)
+            with pytest.raises(OSError, match="damaged") as raised:
+                call(verify=verify)
+            assert raised.value.errno == errno.EIO
+
+    # A part is checked only with `verify`, and then one rank fetches the rest.
+    for verify in (False, True):
+        serve(by_crc)
+        load(url, names=["w02", "w05"], verify=verify, **how)
+        assert serve(by_crc) == pytest.approx(1 if verify else 0.25, abs=0.1)
+    serve({"ETag": '"tag"'})
+    with pytest.raises(OSError, match="no checksum"):
+        load(url, verify=True, **how)
+
+    # The last rank reads the damaged byte for all, and has gone before the file's end.
+    for verify in (False, True):
+        aim(by_crc, MiB - KiB)
+        with closing(iterate(url, read_ahead_bytes=0, verify=verify, **how)) as pairs:
+            next(pairs)
+            ranks.total(0)
+            if ranks.rank != ranks.size - 1:
+                with pytest.raises(OSError, match="damaged"):
+                    list(pairs)
+    ranks.total(0)
     if server:
         server.close()
 
@@ -409,6 +487,54 @@ def a_failure_midway_raises_on_all(ranks):
         server.close()
 
 
+def a_stopped_rank_is_not_taken_for_dead(ranks):
+    ranks.use_rounds_of(16 * KiB)
+    path = ranks.write(layers())
+    expected, pids = load(path), [None] * ranks.size
+    dist.all_gather_object(pids, os.getpid())
+
+    def stopping(call, seconds=0):
+        """The last rank stops itself, until the first has returned, or that time has passed."""
+        stops = [ranks.rank == ranks.size - 1]
+
+        def stop(moved=1, _=None):
+            if moved and stops and stops.pop():
+                signal.raise_signal(signal.SIGSTOP)
+
+        def resume():
+            while ") T " not in Path(f"/proc/{pids[-1]}/stat").read_text():
+                time.sleep(0.01)
+            time.sleep(seconds)
+            os.kill(pids[-1], signal.SIGCONT)
+
+        resuming = threading.Thread(target=resume if ranks.rank == 0 else None)
+        if seconds:
+            resuming.start()
+        call(stop)
+        if not seconds:
+            resuming.start()
+        resuming.join()
+        ranks.total(0)
+
+    def waits(stop):
+        assert_same(load(path, group=ranks.group, progress=stop), expected)
+
+    def parts(stop):
+        pairs = iterate(path, group=ranks.group, read_ahead_bytes=0)
+        assert_same((stop() or pair for pair in pairs), expected)
+
+    def times_out(stop):
+        group = dist.new_group()
+        group._get_backend(torch.device("cpu")).options._timeout = timedelta(seconds=1)
+        with pytest.raises(RuntimeError, match="within the group's timeout, 1 seconds"):
+            load(path, group=group, progress=stop)
+
+    stopping(waits, 0.5)
+    ranks.patch(meetings, "PATIENCE_SECONDS", 0.2)
+    stopping(parts)
+    stopping(times_out)
+
+
 def a_forked_child_leaves_the_iterator_alone(ranks):
     path = ranks.write(layers())
     tensors = iterate(path, group=ranks.group, read_ahead_bytes=0)
@@ -463,7 +589,6 @@ def a_killed_rank_raises_on_the_others(ranks):
     path = ranks.write(layers())
     pairs = [dist.new_group(members) for members in ([0, 1], [2, 3])]
     ranks.total(0)
-    ranks.patch(presence, "SILENCE_SECONDS", 1.5)
 
     def die(moved=1, _=None):
         if moved and ranks.rank % 2:
@@ -474,5 +599,5 @@ def a_killed_rank_raises_on_the_others(ranks):
             die()
 
     # gloo is the first to know if the survivor is still in a collective.
-    with pytest.raises(RuntimeError, match=r"rank 1 of the group has given no sign of life|gloo"):
+    with pytest.raises(RuntimeError, match=r"process of rank 1 of the group has ended|gloo"):
         load(path, group=pairs[0], progress=die) if ranks.rank < 2 else loop()

@@ -21,10 +21,12 @@ FOR_ANY_GROUP = [
 ]
 FOR_FOUR_RANKS = [
     "a_server_sends_each_byte_once",
+    "the_ranks_check_a_checksum_together",
     "a_part_that_one_rank_wants_is_not_sent",
     "a_rank_stops_early",
     "a_mistake_on_one_rank_raises_on_all",
     "a_failure_midway_raises_on_all",
+    "a_stopped_rank_is_not_taken_for_dead",
     "a_forked_child_leaves_the_iterator_alone",
     "subgroups_load_side_by_side",
     "a_killed_rank_raises_on_the_others",

@@ -22,11 +22,10 @@ class Call:
     """The arguments that the three functions share. The methods take the others."""
 
     group: object
-    location: _checkpoint.Locations
-    variant: str | None
-    after: object
-    progress: bool | _progress.OnProgress
-    options: dict[str, Any]
+    open: Callable[[list[str] | None], _checkpoint.Checkpoint]
+    """Takes the names that any rank wants, or None for all."""
+    after: object = None
+    progress: bool | _progress.OnProgress = False
 
     def load(
         self,
@@ -100,6 +99,7 @@ class Call:
                 progress=lambda moved, _: delivery.tell(done + moved),
             )
             yield from _handing_out(meetings, stack.enter_context(closing(rest)), meetings.watch)
+            delivery.checksums.check_alone()
             meetings.wait_for_others()
 
     @contextmanager
@@ -119,8 +119,7 @@ class Call:
             if not isinstance(name, str):
                 raise TypeError(f"a tensor's name must be a str, not {type(name).__name__}")
         everyones = meetings.exchange(names)
-        wanted = None if None in everyones else sorted(set().union(*everyones))
-        return _checkpoint.open_safetensors(self.location, self.variant, wanted, **self.options)
+        return self.open(None if None in everyones else sorted(set().union(*everyones)))
 
     def _plan(
         self,

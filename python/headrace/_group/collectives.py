@@ -45,6 +45,9 @@ class Collectives:
         self.rank: int = group.rank()
         self.size: int = group.size()
         self._backends = {each.type: group._get_backend(each) for each in group._device_types}
+        self.timeout_seconds: float = max(
+            backend.options._timeout.total_seconds() for backend in self._backends.values()
+        )
         self._uncounted = 0
 
     def device(self, prefer_gpu: bool = False) -> torch.device:

@@ -10,6 +10,7 @@ import torch
 from headrace import _core
 from headrace._group import versions
 from headrace._group.boxes import box_of
+from headrace._group.checksums import Checksums, checks_of
 from headrace._group.collectives import drain
 from headrace._group.meetings import ApartError, Meetings
 from headrace._group.placing import place
@@ -65,6 +66,7 @@ class Delivery:
             [each for stage in self.stages for each in stage.rounds],
             meetings.collectives.device(prefer_gpu=all(each["gpu"] for each in ranks)),
         )
+        self.checksums = Checksums(meetings, plan, self.stages, [each["checks"] for each in ranks])
         self._compare_ties([each["ties"] for each in ranks])
         meetings.meet()  # No rank changes a destination before all have passed their checks.
 
@@ -83,10 +85,12 @@ class Delivery:
 
         with self._meetings.presence.busy():
             self._plan.wait(self._readings.pop(index), on_progress)
-            self._plan.require_unchanged(is_last=stage is self.stages[-1])
+            self._plan.require_unchanged()
+        self.checksums.check(index)
         self._moved += sum(self.boxes[number].file_bytes for number in stage.alone)
         self.tell(self._moved)
         self._meetings.meet()
+        self.checksums.forget(index)
 
     def take(self, index: int) -> Iterator[tuple[str, Any]]:
         """Gives up the new tensors of a stage that has been filled."""
@@ -109,6 +113,7 @@ class Delivery:
             {
                 "wants": self._wants,
                 "ties": self._plan.ties(),
+                "checks": checks_of(self._plan),
                 "ahead": self._read_ahead_bytes,
                 "gpu": self._plan.is_for_gpu,
             }

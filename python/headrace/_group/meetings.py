@@ -25,6 +25,7 @@ import torch.distributed as dist
 from headrace._group import errors
 from headrace._group.collectives import Collectives, drain, empty, poll
 from headrace._group.presence import Presence, Status
+from headrace._group.processes import Process
 
 # A rank that takes no tensor for so long may have left its loop, or may be waiting for the others.
 PATIENCE_SECONDS = 10.0
@@ -32,6 +33,8 @@ PATIENCE_SECONDS = 10.0
 _LINGER_SECONDS = 2.0
 _TOKEN_BYTES = 16
 _LENGTH_BYTES = 8
+# Room for a token and a `Process` as JSON, in which a host's name has at most 64 escaped bytes.
+_INTRODUCTION_BYTES = 512
 
 
 class ApartError(Exception):
@@ -48,13 +51,12 @@ class Meetings:
         self._arrival: str | None = None
         self._process = os.getpid()
         self._has_left = False
+        token, processes = self._introduce()
         # A wait of the caller's holds the group's own connection, and would silence this rank.
-        self._store = dist.PrefixStore(
-            f"headrace/{self._agree_on_token()}", group.get_group_store().clone()
-        )
+        self._store = dist.PrefixStore(f"headrace/{token}", group.get_group_store().clone())
         self._store.compare_set("met", "", "0")
         collectives.restart_count()
-        self.presence = Presence(self._store, self.rank, self.size, collectives.count)
+        self.presence = Presence(self._store, collectives, processes)
         atexit.register(self.leave)
 
     def meet(self, then: Callable[[], Any] = lambda: None) -> Any:
@@ -141,15 +143,21 @@ class Meetings:
                 deadline = time.monotonic() + _LINGER_SECONDS
                 poll(lambda: time.monotonic() > deadline or not self._store.check(["met"]))
 
-    def _agree_on_token(self) -> str:
-        """The call is a collective itself, so its first one needs no meeting."""
+    def _introduce(self) -> tuple[str, list[Process]]:
+        """A token for this call's keys, and each rank's process.
+
+        The call is a collective itself, so its first one needs no meeting.
+        """
 
         def gather_at_once(everyones: torch.Tensor, own: torch.Tensor) -> None:
             work = self.collectives.start_gathering(everyones, own)
             poll(work.is_completed)
             work.wait()
 
-        return self._gather_bytes(secrets.token_bytes(_TOKEN_BYTES), gather_at_once)[0].hex()
+        own = json.dumps([secrets.token_hex(_TOKEN_BYTES), Process.own()]).encode()
+        texts = self._gather_bytes(own.ljust(_INTRODUCTION_BYTES), gather_at_once)
+        tokens, processes = zip(*map(json.loads, texts), strict=True)
+        return tokens[0], [Process(*each) for each in processes]
 
     def _gather_bytes(
         self, data: bytes, gather: Callable[[torch.Tensor, torch.Tensor], None]
@@ -175,8 +183,8 @@ class Meetings:
                 return True
             statuses, waited = self.watch(), time.monotonic() - start
             if self.callers_run and any(self._is_held(each, waited) for each in statuses):
-                self._end_meetings()
-                return True
+                # If the meeting has just passed, that rank may be ahead only by our collective.
+                self._store.compare_set("met", waiting, f"{waiting} over")
             return False
 
         poll(is_decided)
@@ -199,10 +207,18 @@ class Meetings:
     def _has_ended(self, work: Any) -> bool:
         if work.is_completed():
             return True
-        try:
-            if self.presence.look():
+        if statuses := self.presence.look():
+            try:
                 self.presence.require_alive(finished_too=True)
-        except RuntimeError:
-            self.collectives.group.abort()  # NCCL's kernel would wait for that rank for ever.
-            raise
+                self._require_started(statuses)
+            except RuntimeError:
+                self.collectives.group.abort()  # NCCL's kernel would wait for that rank for ever.
+                self.raise_failure()
+                raise
         return False
+
+    def _require_started(self, statuses: list[Status]) -> None:
+        """A rank may have failed between the meeting and the start of its collective."""
+        for rank, status in enumerate(statuses):
+            if status.finished and status.collectives < self.collectives.count():
+                raise RuntimeError(f"rank {rank} of the group has left before a collective")

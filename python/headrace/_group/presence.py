@@ -3,13 +3,14 @@
 import json
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+from headrace._group.collectives import Collectives
+from headrace._group.processes import Process
+
 REPORT_SECONDS = 0.25
-# So long without a report means death. It is far more than a live process holds the GIL for.
-SILENCE_SECONDS = 30.0
 
 
 class Status(NamedTuple):
@@ -19,14 +20,23 @@ class Status(NamedTuple):
     collectives: int = 0
     """That it has started on the group, since the call began."""
     finished: bool = False
+    ended: Sequence[int] = ()
+    """The ranks whose processes it knows to have ended."""
 
 
 class Presence:
-    """Reports this rank's status from a thread that uses only the store, and reads the others'."""
+    """Reports this rank's status from a thread that uses only the store, and reads the others'.
 
-    def __init__(self, store: Any, rank: int, size: int, collectives: Callable[[], int]) -> None:
+    Silence is no proof of death, as a rank may hold the GIL or be stopped in a debugger. So a rank
+    is given up only if its process is seen to have ended, or when the group's timeout has passed.
+    """
+
+    def __init__(self, store: Any, collectives: Collectives, processes: Sequence[Process]) -> None:
+        size = collectives.size
         self.keys = [f"status/{each}" for each in range(size)]
-        self._store, self._rank, self._collectives = store, rank, collectives
+        self._store, self._rank, self._collectives = store, collectives.rank, collectives
+        self._visible = {rank: each for rank, each in enumerate(processes) if each.is_visible()}
+        self._ended: frozenset[int] = frozenset()
         self._serial = 0
         self._last_active: float | None = time.monotonic()
         self._finished = False
@@ -65,21 +75,34 @@ class Presence:
         if time.monotonic() < self._next_look:
             return []
         self._next_look = time.monotonic() + REPORT_SECONDS
+        # This comes first, so that the last status of a rank that has ended is among those fetched.
+        self._ended |= {
+            rank
+            for rank, process in self._visible.items()
+            if self._silent_seconds[rank] and process.has_ended()
+        }
         for rank, status in enumerate(self._fetch()):
             # Looks are counted, and not the clock, so that a pause of all ranks is no silence.
             is_silent = status == self._seen[rank] and rank != self._rank
             self._silent_seconds[rank] = (self._silent_seconds[rank] + REPORT_SECONDS) * is_silent
             self._seen[rank] = status
-        return self._seen
+        return [
+            status._replace(away_seconds=status.away_seconds + silence)
+            for status, silence in zip(self._seen, self._silent_seconds, strict=True)
+        ]
 
     def require_alive(self, finished_too: bool = False) -> None:
+        ended = self._ended.union(*(status.ended for status in self._seen))
+        timeout = self._collectives.timeout_seconds
         for rank, status in enumerate(self._seen):
-            if self._silent_seconds[rank] > SILENCE_SECONDS and (
-                finished_too or not status.finished
-            ):
+            if status.finished and not finished_too:
+                continue
+            if rank in ended and self._silent_seconds[rank]:
+                raise RuntimeError(f"the process of rank {rank} of the group has ended")
+            if self._silent_seconds[rank] > timeout:
                 raise RuntimeError(
-                    f"rank {rank} of the group has given no sign of life for "
-                    f"{SILENCE_SECONDS:g} seconds: its process may have been killed"
+                    f"rank {rank} of the group has given no sign of life within the group's "
+                    f"timeout, {timeout:g} seconds"
                 )
 
     def _fetch(self) -> list[Status]:
@@ -95,7 +118,9 @@ class Presence:
         self._serial += 1
         last_active = self._last_active
         away = 0 if last_active is None else time.monotonic() - last_active
-        status = Status(self._serial, away, self._collectives(), self._finished)
+        status = Status(
+            self._serial, away, self._collectives.count(), self._finished, sorted(self._ended)
+        )
         self._store.set(self.keys[self._rank], json.dumps(status))
 
     def _keep_reporting(self) -> None:

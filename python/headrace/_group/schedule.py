@@ -69,6 +69,8 @@ class Stage:
     alone: list[int] = field(default_factory=list)
     """Those of them that this rank reads by itself."""
     rounds: list[Round] = field(default_factory=list)
+    files: set[int] = field(default_factory=set)
+    """Those that any rank reads for it."""
 
     def add_shared(self, claims: list[Claim], rank: int, round_bytes: int) -> None:
         takers = [claim.number for claim in claims if claim.rank == rank]
@@ -111,6 +113,7 @@ def stages_of(
         if index == len(stages):
             stages.append(Stage())
         stage = stages[index]
+        stage.files.add(claims[0].want.file)
         stage.wants += [claim.number for claim in claims if claim.rank == rank]
         for overlapping in _overlapping(claims):
             if is_worth_sharing(overlapping):

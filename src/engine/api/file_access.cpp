@@ -89,10 +89,13 @@ bool is_to_be_verified(const File& file) {
   return detail::FileState::of(file)->options.remote.verify;
 }
 
-void finish_check(const File& file, bool all_is_wanted) {
+std::shared_ptr<storage::Verifiable> verifiable_of(const File& file) {
   const auto backend = detail::FileState::of(file)->backend();
-  auto* const object = backend->as<storage::Verifiable>();
-  if (object != nullptr) object->finish_check(all_is_wanted);
+  return {backend, backend->as<storage::Verifiable>()};
+}
+
+void finish_check(const File& file, bool all_is_wanted) {
+  if (const auto object = verifiable_of(file)) object->finish_check(all_is_wanted);
 }
 
 void write_past_cache(const File& file) { detail::FileState::of(file)->may_cache = false; }

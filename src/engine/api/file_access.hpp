@@ -12,6 +12,10 @@
 #include "headrace/placement.hpp"
 #include "storage/backend.hpp"
 
+namespace headrace::storage {
+class Verifiable;
+}
+
 // What a format needs of a File beyond its public interface.
 namespace headrace::engine {
 
@@ -37,6 +41,9 @@ std::optional<std::string> version_tag_of(const File& file);
 
 /// Whether it was opened with the option `verify`, which takes a read of every byte.
 bool is_to_be_verified(const File& file);
+
+/// Null if no store can have a checksum of it.
+std::shared_ptr<storage::Verifiable> verifiable_of(const File& file);
 
 /// Ends a load: checks what was read of an object against the store's checksum, for which it may
 /// fetch more. Without `verify` it does so only if nearly all was read, or `all_is_wanted`.

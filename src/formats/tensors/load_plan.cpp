@@ -6,6 +6,7 @@
 #include "formats/tensors/matching.hpp"
 #include "formats/tensors/new_tensors.hpp"
 #include "formats/tensors/selection.hpp"
+#include "storage/extras.hpp"
 
 namespace headrace::tensors {
 namespace {
@@ -35,6 +36,11 @@ struct LoadPlan::State {
     started->submit(After::ready());
     transfers[++last_transfer] = std::move(started);
     return last_transfer;
+  }
+
+  std::shared_ptr<storage::Verifiable> object_of(std::size_t file) const {
+    const File* const open = catalog->files().at(file).location.file();
+    return open != nullptr ? engine::verifiable_of(*open) : nullptr;
   }
 
   std::shared_ptr<const Catalog> catalog;
@@ -175,6 +181,26 @@ void LoadPlan::require_unchanged() const {
   for (const StoredFile& file : state_->catalog->files()) file.require_unchanged();
 }
 
-void LoadPlan::finish() const { state_->catalog->finish(); }
+LoadPlan::Unchecked LoadPlan::unchecked(std::size_t file) const {
+  const auto object = state_->object_of(file);
+  const storage::Unchecked reads = object ? object->unchecked() : storage::Unchecked();
+  Unchecked result = {reads.check, {}};
+  for (const auto& [range, crc] : reads.sums) result.sums.push_back({range.start, range.end, crc});
+  return result;
+}
+
+void LoadPlan::adopt(std::size_t file, std::span<const Unchecked::Sum> sums) const {
+  std::vector<storage::RangeSum> adopted;
+  for (const auto& [start, end, crc] : sums) adopted.push_back({{start, end}, crc});
+  if (const auto object = state_->object_of(file)) object->adopt(std::move(adopted));
+}
+
+void LoadPlan::check(std::size_t file) const {
+  if (const auto object = state_->object_of(file)) object->finish_check(/*all_is_wanted=*/false);
+}
+
+void LoadPlan::forget_reads(std::size_t file) const {
+  if (const auto object = state_->object_of(file)) object->forget_reads();
+}
 
 }  // namespace headrace::tensors

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/failure.hpp"
+#include "storage/remote/joined_sums.hpp"
 #include "storage/remote/read_and_drop.hpp"
 #include "storage/remote/tally.hpp"
 
@@ -69,7 +70,8 @@ class Checkable::Checked final : public Remote {
       if (!*is_tallied) return receiver(offset, bytes);
       if (!from->tally_->admits(claim, offset) || !receiver(offset, bytes)) return false;
       given.end += bytes.size();
-      if (from->sums_receipts()) crc = crc32c().extended(crc, bytes);
+      if (from->sums_receipts())
+        crc = from->object_->checksum_->crc_of_parts().extended(crc, bytes);
       if (from->pass_ != 0 && !from->receipts().note_start(offset, bytes)) {
         throw base::Damage(from->location(),
                            "the same bytes came twice and differ: they were damaged on their way");
@@ -202,15 +204,57 @@ std::shared_ptr<Backend> Checkable::checked(bool whole, bool stays_open) {
 
 bool Checkable::owes_check() {
   const Receipts& receipts = open_tally_->receipts;
-  return site_->options.verify ? !receipts.empty() : receipts.has_whole();
+  return site_->options.verify ? !receipts.empty() || !adopted().empty() : receipts.has_whole();
+}
+
+Unchecked Checkable::unchecked() {
+  if (!checks_ || knowledge_ != Knowledge::all || !checksum_) return {};
+  Unchecked reads = {base::format("{} {}", checksum_->text, site_->options.verify), {}};
+  OpenTally& open = *open_tally_;
+  const std::vector<Receipts::Receipt> owed = open.receipts.all();
+  if (owed.empty()) return reads;
+  std::unique_lock lock(open.mutex);
+  const std::shared_ptr<Tally> tally = open.tally;
+  const std::uint64_t pass = open.pass;
+  lock.unlock();
+
+  if (tally) reads.sums = tally->sums();
+  for (const Receipts::Receipt& each : owed) {
+    const bool is_in_tally = tally && each.pass == pass;
+    if (each.crc && !is_in_tally) reads.sums.push_back({each.range, *each.crc});
+  }
+  return reads;
+}
+
+void Checkable::adopt(std::vector<RangeSum> sums) {
+  const std::lock_guard lock(open_tally_->mutex);
+  open_tally_->adopted = std::move(sums);
+}
+
+std::vector<RangeSum> Checkable::adopted() {
+  const std::lock_guard lock(open_tally_->mutex);
+  return open_tally_->adopted;
+}
+
+void Checkable::forget_reads() {
+  OpenTally& open = *open_tally_;
+  open.receipts.settle_through(UINT64_MAX);
+  const std::lock_guard lock(open.mutex);
+  open.adopted.clear();
+  open.tally.reset();
+}
+
+bool Checkable::is_worth_checking(std::uint64_t missing, bool all_is_wanted) {
+  return site_->options.verify || all_is_wanted || missing < size() / nearly_all;
 }
 
 void Checkable::finish_check(bool all_is_wanted) {
   if (!checks_) return;
+  if (auto sums = adopted(); !sums.empty()) return check_with_own(std::move(sums), all_is_wanted);
   OpenTally& open = *open_tally_;
   const std::vector<Receipts::Receipt> owed = open.receipts.all();
   if (owed.empty()) return;
-  if (std::ranges::any_of(owed, &Receipts::Receipt::is_whole)) return check_by_new_pass(owed);
+  if (std::ranges::any_of(owed, &Receipts::Receipt::is_whole)) return settle_by_new_pass(owed);
   std::unique_lock lock(open.mutex);
   const std::shared_ptr<Tally> tally = open.tally;
   const std::uint64_t pass = open.pass;
@@ -219,7 +263,7 @@ void Checkable::finish_check(bool all_is_wanted) {
   const std::vector<Bounds> gaps = tally->gaps();
   std::uint64_t missing = 0;
   for (const auto& [start, end] : gaps) missing += end - start;
-  if (!site_->options.verify && !all_is_wanted && missing >= size() / nearly_all) return;
+  if (!is_worth_checking(missing, all_is_wanted)) return;
 
   const auto is_in_pass = [&](const Receipts::Receipt& each) {
     return !each.crc || each.pass == pass;
@@ -228,29 +272,48 @@ void Checkable::finish_check(bool all_is_wanted) {
       std::ranges::all_of(owed, is_in_pass)) {
     read_and_drop(std::make_shared<Checked>(shared_as<Checkable>(), tally, pass), gaps);
   }
-  if (const auto left = open.receipts.all(); !left.empty()) check_by_new_pass(left);
+  if (const auto left = open.receipts.all(); !left.empty()) settle_by_new_pass(left);
 }
 
-void Checkable::check_by_new_pass(const std::vector<Receipts::Receipt>& receipts) {
-  std::vector<std::uint64_t> marks;
+void Checkable::check_with_own(std::vector<RangeSum> sums, bool all_is_wanted) {
+  std::ranges::copy(unchecked().sums, std::back_inserter(sums));
+  if (!is_worth_checking(size() - bytes_covered(sums), all_is_wanted)) return;
+  // Damage is reported only once, as the next pass may well be sound.
+  if (!site_->options.verify) forget_reads();
+  if (checksum_.value().crc != nullptr && serves_ranges()) {
+    check_by_joining(shared_as<Checkable>(), *checksum_, std::move(sums));
+  } else {
+    check_by_new_pass(sums);
+  }
+  forget_reads();
+}
+
+void Checkable::settle_by_new_pass(const std::vector<Receipts::Receipt>& receipts) {
+  std::vector<RangeSum> sums;
   for (const auto& each : receipts) {
-    if (each.crc) marks.insert(marks.end(), {each.range.start, each.range.end});
+    if (each.crc) sums.push_back({each.range, *each.crc});
   }
-  const auto view = std::static_pointer_cast<Remote>(
-      marks.empty() ? nullptr : checked(/*whole=*/true, /*stays_open=*/false));
+  if (sums.empty()) return;
+  const auto settle = [&] { open_tally_->receipts.settle_through(receipts.back().serial); };
+  try {
+    check_by_new_pass(sums);
+  } catch (const base::Damage&) {
+    if (!site_->options.verify) settle();
+    throw;
+  }
+  settle();
+}
+
+void Checkable::check_by_new_pass(const std::vector<RangeSum>& sums) {
+  const auto view = std::static_pointer_cast<Remote>(checked(/*whole=*/true, /*stays_open=*/false));
   if (!view) return;
-  const auto sums = read_and_drop(view, {{0, size()}}, marks);
-  const auto is_sound = [&](const Receipts::Receipt& each) {
-    const auto [start, end] = each.range;
-    return !each.crc || crc32c().joined(sums.at(start), *each.crc, end - start) == sums.at(end);
-  };
-  const auto damaged = std::ranges::find_if_not(receipts, is_sound);
-  if (damaged == receipts.end() || !site_->options.verify) {
-    open_tally_->receipts.settle_through(receipts.back().serial);
+  std::vector<std::uint64_t> marks;
+  for (const RangeSum& each : sums) marks.insert(marks.end(), {each.range.start, each.range.end});
+  const Crc& crc = checksum_.value().crc_of_parts();
+  const auto before = read_and_drop(view, {{0, size()}}, marks, crc);
+  for (const RangeSum& each : sums) {
+    require_same_sum(*this, each, sum_between(crc, before, each.range));
   }
-  if (damaged == receipts.end()) return;
-  throw base::Damage(location(), base::format("bytes [{}, {}) were damaged on their way",
-                                              damaged->range.start, damaged->range.end));
 }
 
 }  // namespace headrace::storage::remote

@@ -26,6 +26,9 @@ class Checkable : public Remote, public Verifiable {
   std::shared_ptr<Backend> checked(bool whole, bool stays_open) final;
   void finish_check(bool all_is_wanted) final;
   bool owes_check() final;
+  Unchecked unchecked() final;
+  void adopt(std::vector<RangeSum> sums) final;
+  void forget_reads() final;
 
  protected:
   /// How much is known of the store's checksum. It must be more than nothing by the time that a
@@ -50,10 +53,16 @@ class Checkable : public Remote, public Verifiable {
     std::shared_ptr<Tally> tally;
     std::uint64_t pass = 0;  ///< Counts the tallies.
     Receipts receipts;
+    std::vector<RangeSum> adopted;
   };
 
+  std::vector<RangeSum> adopted();
+  /// Whether to fetch what the checksum needs besides, if reads have left out so much.
+  bool is_worth_checking(std::uint64_t missing, bool all_is_wanted);
+  void check_with_own(std::vector<RangeSum> sums, bool all_is_wanted);
+  void settle_by_new_pass(const std::vector<Receipts::Receipt>& receipts);
   /// Reads all of it once more, and compares.
-  void check_by_new_pass(const std::vector<Receipts::Receipt>& receipts);
+  void check_by_new_pass(const std::vector<RangeSum>& sums);
 
   base::PerProcess<std::mutex> settling_;
   std::optional<Checksum> checksum_;  // These two need no lock once all is known.

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/failure.hpp"
 #include "base/text.hpp"
 
 namespace headrace::storage::remote {
@@ -91,11 +92,14 @@ std::optional<Checksum> Checksum::of_hub_file(const Response& response) {
   return Checksum{name, tag, nullptr, Hash::Kind::sha1, /*is_of_git_blob=*/true};
 }
 
-bool Checksum::matches(std::string_view digest) const {
-  if (!header.ends_with("etag")) return base64(digest) == text;
+void Checksum::require_match(std::string_view digest, const std::string& location) const {
   std::string digits;
   for (const char byte : digest) digits += base::format("{:02x}", static_cast<unsigned char>(byte));
-  return digits == text;
+  if (text == (header.ends_with("etag") ? digits : base64(digest))) return;
+  throw base::Damage(location,
+                     base::format("its bytes do not match the store's checksum ({}): they were "
+                                  "damaged in the store or on their way",
+                                  header));
 }
 
 }  // namespace headrace::storage::remote

@@ -20,8 +20,11 @@ struct Checksum {
   /// From the Hub's `X-Linked-Etag`: a SHA-256, or git's name for the blob.
   static std::optional<Checksum> of_hub_file(const Response& response);
 
-  /// `digest` is raw, and a CRC's highest byte comes first.
-  bool matches(std::string_view digest) const;
+  /// Throws base::Damage if they differ. `digest` is raw, and a CRC's highest byte comes first.
+  void require_match(std::string_view digest, const std::string& location) const;
+
+  /// The CRC in which parts of the object are summed: its own, or for a hash the CRC-32C.
+  const Crc& crc_of_parts() const { return crc != nullptr ? crc() : crc32c(); }
 
   std::string_view header;  ///< Where it was found.
   std::string text;         ///< In Base64, but an ETag's is hexadecimal.

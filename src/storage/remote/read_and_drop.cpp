@@ -4,7 +4,6 @@
 #include <mutex>
 
 #include "base/bytes.hpp"
-#include "storage/remote/crc.hpp"
 
 namespace headrace::storage::remote {
 namespace {
@@ -16,8 +15,8 @@ constexpr std::size_t dropped_parts_at_once = 16;
 class DroppingPass : public std::enable_shared_from_this<DroppingPass> {
  public:
   DroppingPass(std::shared_ptr<Remote> object, const std::vector<Bounds>& ranges,
-               const std::vector<std::uint64_t>& marks)
-      : object_(std::move(object)) {
+               const std::vector<std::uint64_t>& marks, const Crc& crc)
+      : object_(std::move(object)), crc_(crc) {
     const std::uint64_t step = object_->serves_ranges() ? dropped_part_bytes : object_->size();
     for (const auto& [start, end] : ranges) {
       for (auto at = start; at < end; at += step)
@@ -35,7 +34,11 @@ class DroppingPass : public std::enable_shared_from_this<DroppingPass> {
   /// Once it has succeeded.
   std::map<std::uint64_t, std::uint64_t> sums() {
     std::uint64_t before = 0;
+    std::uint64_t reached = 0;
     for (const auto& [range, crc] : parts_) {
+      if (std::exchange(reached, range.end) != range.start && sums_.contains(range.start)) {
+        sums_[range.start] = before;  // It lies after a gap, and so belongs to no part.
+      }
       for (auto mark = sums_.upper_bound(range.start);
            mark != sums_.end() && mark->first <= range.end; ++mark) {
         mark->second = crc_.joined(before, mark->second, mark->first - range.start);
@@ -83,7 +86,7 @@ class DroppingPass : public std::enable_shared_from_this<DroppingPass> {
   }
 
   const std::shared_ptr<Remote> object_;
-  const Crc& crc_ = crc32c();
+  const Crc& crc_;
   std::vector<Part> parts_;
   std::map<std::uint64_t, std::uint64_t> sums_;  // From their part's start, until `sums`.
   Stop stop_;
@@ -99,8 +102,9 @@ class DroppingPass : public std::enable_shared_from_this<DroppingPass> {
 
 std::map<std::uint64_t, std::uint64_t> read_and_drop(const std::shared_ptr<Remote>& object,
                                                      const std::vector<Bounds>& ranges,
-                                                     const std::vector<std::uint64_t>& marks) {
-  const auto pass = std::make_shared<DroppingPass>(object, ranges, marks);
+                                                     const std::vector<std::uint64_t>& marks,
+                                                     const Crc& crc) {
+  const auto pass = std::make_shared<DroppingPass>(object, ranges, marks, crc);
   await(std::bind_front(&DroppingPass::start, pass));
   return pass->sums();
 }

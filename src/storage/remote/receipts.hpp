@@ -14,7 +14,7 @@ class Receipts {
  public:
   struct Receipt {
     Bounds range;
-    /// The CRC-32C, by which a later pass over the object can vouch for it.
+    /// Of the kind `Checksum::crc_of_parts`. A later pass can vouch for the read by it.
     std::optional<std::uint64_t> crc;
     /// The number of the pass whose sum has all of these very bytes, or 0.
     std::uint64_t pass = 0;

@@ -53,6 +53,15 @@ std::vector<Bounds> Tally::gaps() {
   return found;
 }
 
+std::vector<RangeSum> Tally::sums() {
+  std::vector<RangeSum> found;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [start, part] : parts_) {
+    if (part.finished) found.push_back({{start, part.end}, part.crc});
+  }
+  return found;
+}
+
 Tally::Claim Tally::claim(Bounds range) {
   Claim claim;
   const std::lock_guard lock(mutex_);
@@ -73,7 +82,7 @@ Tally::Claim Tally::claim(Bounds range) {
 
 void Tally::expect(const Checksum& checksum) {
   // Loading a library keeps forks out, which must not happen under the lock.
-  const Crc* const crc = checksum.crc != nullptr ? &checksum.crc() : &crc32c();
+  const Crc* const crc = &checksum.crc_of_parts();
   auto hash = checksum.crc == nullptr ? Hash::start(checksum.hash) : nullptr;
   if (hash && checksum.is_of_git_blob) {
     const std::string start = base::format("blob {}{}", size_, '\0');
@@ -208,12 +217,9 @@ std::exception_ptr Tally::verdict() noexcept {
       return nullptr;
     }
     const std::string digest = hash_ ? hash_->finish() : crc_->digest(parts_.begin()->second.crc);
-    proven_ = expected_->matches(digest);
-    if (proven_) return nullptr;
-    throw base::Damage(site_->location,
-                       base::format("its bytes do not match the store's checksum ({}): they were "
-                                    "damaged in the store or on their way",
-                                    expected_->header));
+    expected_->require_match(digest, site_->location);
+    proven_ = true;
+    return nullptr;
   } catch (...) {
     return std::current_exception();
   }

@@ -8,6 +8,7 @@
 #include "base/wait.hpp"
 #include "storage/backend.hpp"
 #include "storage/completion.hpp"
+#include "storage/extras.hpp"
 #include "storage/remote/checksum.hpp"
 #include "storage/remote/site.hpp"
 
@@ -48,6 +49,8 @@ class Tally : public std::enable_shared_from_this<Tally> {
   std::optional<std::uint64_t> take_unproven_crc();
   /// What no read has claimed, in order.
   std::vector<Bounds> gaps();
+  /// What the reads that have ended were the first to bring.
+  std::vector<RangeSum> sums();
 
   Claim claim(Bounds range);
   /// Comes before the first `admits`. Only the first call counts. May throw a Fault.
