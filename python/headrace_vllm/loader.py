@@ -3,7 +3,7 @@
 import copy
 import os
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -66,6 +66,7 @@ class HeadraceLoader(default_loader.DefaultModelLoader):  # type: ignore[misc]
             # Other pipeline stages and replicas may not be loading this model, or not now.
             distributed.get_tp_group().device_group if self._options.read_once else None,
             weight_utils.enable_tqdm(self.load_config.use_tqdm_on_load),
+            self._refuse_lost_head if location == self._options.location else None,
             **self._options.open_options,
         )
         with closing(tensors):
@@ -106,17 +107,13 @@ class HeadraceLoader(default_loader.DefaultModelLoader):  # type: ignore[misc]
                 "this model chooses or rebuilds its own files of weights, so they must be in its "
                 "folder, and the option 'location' cannot be used"
             )
-        self._refuse_lost_head(config)
         return self._options.location
 
-    def _refuse_lost_head(self, config: Any) -> None:
+    def _refuse_lost_head(self, names: Iterable[str]) -> None:
         """vLLM unties a model whose checkpoint has a head, but looks only in its folder."""
-        from headrace import safetensors
-
+        config = self._model_config
         if config.runner_type == "draft" or not getattr(config.hf_config, "tie_word_embeddings", 0):
             return
-        location = str(self._options.location)
-        names = safetensors.info(location, **self._options.open_options).tensors
         if any(name.endswith("lm_head.weight") for name in names):
             raise ValueError(
                 "the config ties the word embeddings, so vLLM would ignore the lm_head.weight at "

@@ -1,7 +1,6 @@
 """The part of the plug-in that needs no vLLM: its options, and the iterator over a checkpoint."""
 
-from collections.abc import Callable, Generator, Mapping
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,25 +45,26 @@ def weights(
     free_bytes: float = float("inf"),
     group: object = None,
     progress: bool = False,
+    check_names: Callable[[Iterable[str]], object] | None = None,
     **options: Any,
 ) -> Generator[tuple[str, Any], None, None]:
     """The tensors that are not skipped, each with its own memory. `free_bytes` are the device's."""
-    from headrace import safetensors
+    from headrace import _checkpoint
 
-    stored = safetensors.info(location, **options).tensors
+    # It is opened only once, so that all tensors are of one version and are checked together.
+    checkpoint = _checkpoint.open_safetensors(location, **options)
+    stored = checkpoint.info().tensors
+    if check_names is not None:
+        check_names(stored)
     sizes = {name: each.nbytes for name, each in stored.items() if not is_skipped(name)}
     large = {name for name, size in sizes.items() if size > _LARGEST_SHARE_OF_GPU * free_bytes}
-    with closing(
-        safetensors.iterate(
-            location,
-            device,
-            "torch",
-            sizes.keys() - large,
-            group=group,
-            progress=progress,
-            **options,
-        )
-    ) as tensors:
-        yield from tensors
+    names = sizes.keys() - large
+    if group is None:
+        yield from checkpoint.iterate(device, "torch", names, progress=progress)
+    else:
+        from headrace._group import Call
+
+        call = Call(group, lambda _: checkpoint, progress=progress)
+        yield from call.iterate(device, "torch", names, None, None, _checkpoint.READ_AHEAD)
     if large:
-        yield from safetensors.iterate(location, "cpu", "torch", large, **options)
+        yield from checkpoint.iterate("cpu", "torch", large)

@@ -1,5 +1,7 @@
 """The plug-in for vLLM, as far as it needs none. scripts/check_vllm.py uses the real one."""
 
+import base64
+import hashlib
 import re
 from pathlib import Path
 
@@ -105,6 +107,26 @@ def test_skipped_experts_are_not_read(tmp_path, server, remote):
     for name, tensor in loaded.items():
         assert np.array_equal(tensor.numpy(), tensors[name])
         assert tensor.untyped_storage().nbytes() == tensor.nbytes
+
+
+@pytest.mark.usefixtures("cpu_torch")
+def test_all_tensors_are_of_one_version(tmp_path):
+    tensors = {"table": np.arange(600, dtype="int32"), "norm": np.ones(8, "float32")}
+    path = write(tmp_path / "model.safetensors", tensors)
+    loading = weights(path, lambda _: False, "cpu", free_bytes=4000)
+    assert next(loading)[0] == "norm"
+    hr.safetensors.save({name: each + 1 for name, each in tensors.items()}, path)
+    assert np.array_equal(dict(loading)["table"].numpy(), tensors["table"])
+
+
+@pytest.mark.usefixtures("cpu_torch")
+def test_verifying_fetches_the_weights_once(tmp_path, server):
+    data = write(tmp_path / "model.safetensors", {"w": np.ones(1 << 20, "float32")}).read_bytes()
+    digest = base64.b64encode(hashlib.sha256(data).digest()).decode()
+    server.fault("header", name="Repr-Digest", value=f"sha-256=:{digest}:", times=None)
+    url = server.put("model/model.safetensors", data)
+    assert dict(weights(url, lambda _: False, "cpu", verify=True))["w"].all()
+    assert sum(each.last + 1 - each.first for each in server.requests("GET")) < 1.1 * len(data)
 
 
 def test_a_tensor_that_would_crowd_the_device_comes_last_and_on_the_host(tmp_path, placed):
