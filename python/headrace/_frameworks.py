@@ -56,7 +56,8 @@ class Maker(ABC):
         )
 
     def numpy_dtype(self, dtype: Any) -> Any:
-        numpy = importlib.import_module("numpy")
+        import numpy
+
         if isinstance(dtype, str) and dtype.startswith(("float4_", "float6_", "complex32")):
             raise self.lacks(dtype)
         if isinstance(dtype, str) and dtype.startswith(("bfloat", "float8_")):
@@ -89,7 +90,7 @@ class PooledMaker(Maker):
             self._idle = None  # Earlier arrays may have come back to the pool.
         arrays = []
         for block, nbytes in self._blocks(blanks):
-            if len(block) > 1:
+            if len(block) > 1 and nbytes:
                 self._fetch(nbytes)
             arrays += super().allocate(block, together)
         return arrays
@@ -138,6 +139,13 @@ class TorchMaker(PooledMaker):
     def __init__(self, device: str) -> None:
         super().__init__(device)
         self._device = self.module.device(device if self.kind == "cuda" else "cpu")
+
+    def allocate(self, blanks: Sequence[Blank], together: bool) -> list[Any]:
+        if together:
+            return super().allocate(blanks, together)
+        # Whoever takes a tensor that was read ahead may have left the mode, or be another thread.
+        with self.module.inference_mode(False):
+            return super().allocate(blanks, together)
 
     def empty(self, shape: Shape, dtype: Any) -> Any:
         name = str(dtype)

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/failure.hpp"
 #include "base/wait.hpp"
 #include "formats/row_gather.hpp"
 #include "headrace/interrupt.hpp"
@@ -90,6 +91,19 @@ void Transfers::wait(std::size_t count) {
     running_.pop_front();
   }
   report();
+}
+
+bool Transfers::has_unseen_damage() const {
+  for (const Running& running : running_) {
+    try {
+      if (const auto failure = running.future.unseen_failure()) std::rethrow_exception(failure);
+    } catch (const base::Damage&) {
+      return true;
+    } catch (const std::exception&) {
+      continue;
+    }
+  }
+  return false;
 }
 
 void Transfers::report() const {

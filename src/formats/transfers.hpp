@@ -36,6 +36,8 @@ class Transfers {
   void wait(std::size_t count);
   /// Submits the rest, and waits for all.
   void finish(const After& after) { wait(submit(after)); }
+  /// Whether a batch has failed a checksum, and no wait has thrown that yet. Never blocks.
+  bool has_unseen_damage() const;
 
  private:
   struct Running {

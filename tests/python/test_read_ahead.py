@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ import headrace as hr
 from headrace import _checkpoint, _frameworks
 from headrace.compat.safetensors import safe_open
 from safetensors_files import same, write
+from test_remote_checksums import KINDS, put
 
 SIZE = 1024
 PARTS = ["q.weight", "q.bias", "k.weight", "k.bias", "up.weight", "down.weight"]
@@ -182,6 +184,47 @@ def test_a_tensor_that_was_read_ahead_of_a_change_is_refused(stored):
         file.get_tensor(NAMES[20])
 
 
+@pytest.fixture
+def damaged(server, tmp_path):
+    """A reader of an object with a wrong bit in its third tensor, and the tensors' names."""
+    tensors = {f"t.{number}": np.full(1 << 16, number, "uint8") for number in range(40)}
+    data = write(tmp_path / "large.safetensors", tensors).read_bytes()
+    url = put(server, data, KINDS["etag"](data), "large.safetensors")
+    server.fault("flip_bit", at=len(data) // 15, times=None)
+    return reader_of(url, 16384), list(tensors)
+
+
+@pytest.mark.timeout(120)
+@pytest.mark.parametrize("planned", [False, True])
+def test_damage_that_reading_ahead_finds_is_raised(damaged, planned):
+    reader, names = damaged
+    if planned:
+        reader.expect((name, None, None) for name in names)
+    with pytest.raises(OSError, match="damaged"):
+        list(map(reader.take, names))
+
+
+@pytest.mark.timeout(120)
+def test_damage_is_raised_also_if_nobody_takes_the_tensors_that_showed_it(damaged):
+    reader, names = damaged
+    for name in names[3::-1]:
+        reader.take(name)
+    with hr.record() as report:
+        reader.expect((name, None, None) for name in names[4:])
+        while report.seconds == 0:
+            time.sleep(0.01)
+    with pytest.raises(OSError, match="damaged"):
+        reader.expect([])
+
+
+def test_inference_mode_does_not_reach_the_tensors_that_are_read_ahead(cpu_torch, stored):
+    file = safe_open(stored, "pt")
+    with cpu_torch.inference_mode():
+        for name in NAMES[:20]:
+            file.get_tensor(name)
+    assert not file.get_tensor(NAMES[20]).is_inference()
+
+
 def test_a_forked_child_goes_on_with_its_parents_file(python, stored):
     code = """
         import os, sys
@@ -212,6 +255,7 @@ def test_a_tensor_is_safe_in_the_stream_of_whoever_takes_it(torch, stored):
 
 def test_an_iterator_asks_the_driver_once_for_a_batch(torch, tmp_path):
     hr.safetensors.save({f"{n}": np.full(12 << 20, n, "uint8") for n in range(25)}, tmp_path)
+    torch.cuda.init()  # Until then there are no statistics.
     torch.cuda.empty_cache()
     before = torch.cuda.memory_stats()["segment.all.allocated"]
     tensors = dict(hr.safetensors.iterate(tmp_path, "cuda:0", "torch"))

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <mutex>
+#include <utility>
 
 #include "base/wait.hpp"
 
@@ -14,6 +15,11 @@ class InterruptibleMutex {
     std::unique_lock lock(mutex_);
     base::wait(released_, lock, [this] { return !held_; });
     held_ = true;
+  }
+
+  bool try_lock() {
+    const std::lock_guard lock(mutex_);
+    return !std::exchange(held_, true);
   }
 
   void unlock() {

@@ -41,6 +41,13 @@ class ReadAhead::Group {
     return std::move(memory_.tensors[index]);
   }
 
+  /// Call it before giving up a tensor unread. A checksum fails only the read that completes its
+  /// file, although the damage may be in a tensor that was handed out earlier.
+  void throw_if_damaged() {
+    const std::unique_lock lock(mutex_, std::try_to_lock);  // A thread that waits will see it.
+    if (lock && transfers_->has_unseen_damage()) transfers_->finish({});
+  }
+
   const Selection tensors;
   const Position end;
 
@@ -111,7 +118,7 @@ void ReadAhead::fill() {
 }
 
 void ReadAhead::clear() {
-  while (!queue_.empty()) remove(queue_.begin()->first);
+  while (!queue_.empty()) drop_front();
   last_taken_.clear();
 }
 
@@ -138,6 +145,12 @@ ReadAhead::Item ReadAhead::remove(Position position) {
   return item;
 }
 
+void ReadAhead::drop_front() {
+  const auto& [position, item] = *queue_.begin();
+  if (item.group) item.group->throw_if_damaged();
+  remove(position);
+}
+
 /// A group's memory is freed only as a whole, so it stays until all of it has been passed over.
 void ReadAhead::drop_passed(Position taken) {
   last_taken_.push_back(taken);
@@ -147,7 +160,7 @@ void ReadAhead::drop_passed(Position taken) {
   while (!queue_.empty()) {
     const auto& [position, item] = *queue_.begin();
     if (position >= passed || (item.group && item.group->end > passed + 1)) break;
-    remove(position);
+    drop_front();
   }
 }
 
@@ -171,6 +184,9 @@ std::shared_ptr<ReadAhead::Group> ReadAhead::start_alone(const Selected& tensor)
   };
   std::shared_ptr<Group> group = held_ == 0 ? allocate() : unless_out_of_memory(allocate);
   if (!group) {
+    for (const auto& [position, item] : queue_) {
+      if (item.group) item.group->throw_if_damaged();
+    }
     // What is needed now comes before what was read ahead, which waits for its turn again.
     budget_ = std::exchange(held_, 0) / 2;
     for (auto& [position, item] : queue_) item = {std::move(item.tensor)};

@@ -41,7 +41,7 @@ class ReadAhead {
             std::uint64_t total = 0);
 
   void expect(Selected tensor);
-  bool expects(const Selected& tensor) const { return find(tensor).has_value(); }
+  bool expects(const std::string& name) const { return by_name_.contains(name); }
   bool expects_from(std::size_t file) const { return queued_by_file_[file] != 0; }
   /// Null if the queue is empty.
   const Selected* front() const;
@@ -73,6 +73,7 @@ class ReadAhead {
 
   std::optional<Position> find(const Selected& tensor) const;
   Item remove(Position position);
+  void drop_front();
   void drop_passed(Position taken);
   Stretch stretch_from(Position first) const;
   std::shared_ptr<Group> start_alone(const Selected& tensor);

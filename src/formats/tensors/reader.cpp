@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/failure.hpp"
 #include "base/fork.hpp"
 #include "engine/api/file_access.hpp"
 #include "formats/tensors/guesser.hpp"
@@ -41,12 +42,12 @@ class Schedule {
     ahead_.fill();
   }
 
-  ReadAhead::Claim claim(const Entry& entry, const Selected& tensor) {
+  ReadAhead::Claim claim(const Entry& entry, const Selected& tensor, bool is_as_stored) {
     const bool guesses = !guessers_.empty();
     ReadAhead::Claim claim = ahead_.claim(tensor, /*strays=*/guesses);
     if (!guesses) {
       ahead_.fill();
-    } else if (tensor == select(catalog_, entry, {}, {})) {
+    } else if (is_as_stored) {
       guess_after(entry, claim.was_expected);
     }
     return claim;
@@ -86,8 +87,7 @@ class Schedule {
     std::uint64_t nbytes = 0;
     for (const Entry* entry : best.guess(window)) {
       if (entry->unknown_dtype) continue;
-      Selected tensor = select(catalog_, *entry, {}, {});
-      if (!ahead_.expects(tensor)) ahead_.expect(std::move(tensor));
+      if (!ahead_.expects(entry->name)) ahead_.expect(select(catalog_, *entry, {}, {}));
       nbytes += entry->nbytes;
     }
     // So that the next ones make a whole batch.
@@ -126,11 +126,17 @@ class Reader::State {
   Tensor take(const Request& request) {
     const Entry& entry = require_entry(*catalog_, request.name);
     const Selected tensor = as_requested(entry, request);
-    const auto claim = [&](Schedule& schedule) { return schedule.claim(entry, tensor); };
+    const bool is_as_stored =
+        (!request.dtype && request.slices.empty()) || tensor == select(*catalog_, entry, {}, {});
+    const auto claim = [&](Schedule& schedule) {
+      return schedule.claim(entry, tensor, is_as_stored);
+    };
     const ReadAhead::Claim first = locked(claim);
     Tensor taken = [&] {
       try {
         return first.wait();
+      } catch (const base::Damage&) {
+        throw;  // It may be in an earlier tensor, and reading this one again would not show it.
       } catch (const IoError&) {
         if (!first.was_expected) throw;
       }
