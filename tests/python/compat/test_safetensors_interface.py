@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import headrace.compat.safetensors as layer
+from headrace.compat.safetensors import _targets
 
 original = pytest.importorskip("safetensors", reason="safetensors itself is not installed")
 BOTH = (layer, original)
@@ -221,7 +222,7 @@ FURTHER += [
 
 
 @pytest.mark.parametrize("backend", ["mmap", "pread"])
-@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
+@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence", "ignore:indexing with dtype")
 def test_slices_agree(stored, framework, backend):
     def take(index, name="cube"):
         return lambda package: package.safe_open(stored, framework, backend=backend).get_slice(
@@ -238,8 +239,17 @@ def test_slices_agree(stored, framework, backend):
         return
     torch = importlib.import_module("torch")
     tensors = [torch.tensor(each) for each in (1, [1], [[1], [0]], [True, False, True], True)]
-    for index in [*FURTHER, *tensors, [3], [S[:1], S[:2]]]:
+    special = [np.ones(3, "uint8"), [torch.tensor(0), torch.tensor(1)], [S[:1], S[:2]]]
+    for index in [*FURTHER, *tensors, *special, [3]]:
         assert outcome(take(index), layer) == outcome(take(index), original), index
+
+
+def test_a_device_means_what_it_does_to_its_library(cpu_torch, monkeypatch):
+    monkeypatch.setattr(cpu_torch.version, "cuda", "13.0")
+    monkeypatch.setattr(cpu_torch.cuda, "current_device", lambda: 3)
+    devices = ["cuda", np.int64(1), cpu_torch.device("cuda"), cpu_torch.device("cpu", 0)]
+    places = [_targets.target_for("pt", device).device for device in devices]
+    assert places == ["cuda:0", "cuda:1", "cuda:3", "cpu"]
 
 
 def test_a_slice_outlives_its_file_and_owns_its_memory(stored, cpu_torch):

@@ -7,7 +7,6 @@ import math
 import operator
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -53,12 +52,18 @@ class SafetensorError(Exception):
     """A file, a tensor or an argument that the format does not allow."""
 
 
-@contextmanager
-def as_safetensor_error(*errors: type[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except errors as error:
-        raise SafetensorError(str(error)) from error
+class as_safetensor_error:
+    """A context that raises these errors as SafetensorError. A generator would slow each tensor."""
+
+    def __init__(self, *errors: type[Exception]) -> None:
+        self._errors = errors
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, self._errors):
+            raise SafetensorError(str(error)) from error
 
 
 class Stored(NamedTuple):

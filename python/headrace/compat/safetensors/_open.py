@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from headrace import _checkpoint
+from headrace import _checkpoint, _plain_arrays
 from headrace.compat.safetensors import _targets
 from headrace.compat.safetensors._format import (
     Filename,
@@ -83,7 +83,8 @@ class PySafeSlice:
         items = index if isinstance(index, tuple) else (index,)
         plain = tuple(item for item in items if item is not None)
         has_rows = any(isinstance(item, list | range) or getattr(item, "ndim", 0) for item in plain)
-        if len(plain) == len(items) or not has_rows:
+        is_special = self._source.indexes_as_torch and any(map(_is_special_to_torch, plain))
+        if (len(plain) == len(items) or not has_rows) and not is_special:
             # Headrace refuses masks, and lists in any dimension but the first.
             with suppress(TypeError, ValueError):
                 part = self._source.take(self._name, plain)
@@ -94,6 +95,17 @@ class PySafeSlice:
         if self._source.target.framework == "torch":
             return part.clone()
         return importlib.import_module("numpy").array(part)
+
+
+def _is_special_to_torch(item: Any) -> bool:
+    """What Headrace takes for rows, but torch for a mask or for one index in each dimension."""
+    if isinstance(item, list):
+        return any(
+            _plain_arrays.is_a(each, "torch", "Tensor") or _is_special_to_torch(each)
+            for each in item
+            if not isinstance(each, int)
+        )
+    return str(getattr(item, "dtype", "")) == "uint8"
 
 
 class safe_open:

@@ -3,6 +3,7 @@
 import importlib
 import re
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from headrace import _frameworks, _plain_arrays
@@ -36,12 +37,19 @@ def target_for(framework: str, device: object) -> Target:
 def _checked(device: object) -> str | int:
     if device is None:
         return "cpu"
-    if isinstance(device, int) and device >= 0:
+    if isinstance(device, Integral) and int(device) >= 0:
         return int(device)
-    has_name = isinstance(device, str) or _plain_arrays.is_a(device, "torch", "device")
-    if has_name and _DEVICE.fullmatch(str(device)):
-        return str(device)
+    name = _name_of(device) if _plain_arrays.is_a(device, "torch", "device") else device
+    if isinstance(name, str) and _DEVICE.fullmatch(name):
+        return name
     raise SafetensorError(f"device {device!r} is invalid")
+
+
+def _name_of(device: Any) -> str:
+    """To torch, "cuda" is the current device, where to safetensors it is the first."""
+    if device.type == "cuda" and device.index is None:
+        return f"cuda:{importlib.import_module('torch').cuda.current_device()}"
+    return "cpu" if device.type == "cpu" else str(device)
 
 
 def _for_torch(place: str | int) -> Target:
