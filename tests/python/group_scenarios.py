@@ -22,7 +22,7 @@ import torch.distributed as dist
 
 import headrace as hr
 from headrace import _frameworks
-from headrace._group import delivery, meetings, presence, schedule
+from headrace._group import collectives, delivery, meetings, presence, schedule
 from safetensors_files import DTYPES, random_tensor, write, write_shards
 from servers.faulty import FaultyServer
 
@@ -533,6 +533,16 @@ def a_stopped_rank_is_not_taken_for_dead(ranks):
     ranks.patch(meetings, "PATIENCE_SECONDS", 0.2)
     stopping(parts)
     stopping(times_out)
+
+
+def a_rank_fails_between_a_meeting_and_its_collective(ranks):
+    path, group = ranks.write(layers()), dist.new_group()
+    tensors = iterate(path, group=group, read_ahead_bytes=0)
+    next(tensors)
+    if ranks.rank == 1:
+        ranks.patch(collectives.Collectives, "start_gathering", mock.Mock(side_effect=MemoryError))
+    with pytest.raises(MemoryError):
+        next(tensors)
 
 
 def a_forked_child_leaves_the_iterator_alone(ranks):

@@ -27,6 +27,7 @@ FOR_FOUR_RANKS = [
     "a_mistake_on_one_rank_raises_on_all",
     "a_failure_midway_raises_on_all",
     "a_stopped_rank_is_not_taken_for_dead",
+    "a_rank_fails_between_a_meeting_and_its_collective",
     "a_forked_child_leaves_the_iterator_alone",
     "subgroups_load_side_by_side",
     "a_killed_rank_raises_on_the_others",

@@ -207,14 +207,14 @@ class Meetings:
     def _has_ended(self, work: Any) -> bool:
         if work.is_completed():
             return True
-        if statuses := self.presence.look():
-            try:
+        try:
+            if statuses := self.presence.look():  # It raises if the store's process has gone.
                 self.presence.require_alive(finished_too=True)
                 self._require_started(statuses)
-            except RuntimeError:
-                self.collectives.group.abort()  # NCCL's kernel would wait for that rank for ever.
-                self.raise_failure()
-                raise
+        except RuntimeError:
+            self.collectives.group.abort()  # NCCL's kernel would wait for that rank for ever.
+            self.raise_failure()
+            raise
         return False
 
     def _require_started(self, statuses: list[Status]) -> None:
