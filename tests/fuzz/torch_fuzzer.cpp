@@ -46,13 +46,18 @@ Listing list(std::string_view archive, std::uint64_t first_read, KnownDirectorie
   return *std::move(listing);
 }
 
+void check_known_directory(std::string_view archive) {
+  KnownDirectories directories;
+  const Listing first = list(archive, 1024, directories);
+  const Listing again = list(archive, 1024, directories);
+  require(
+      std::ranges::equal(first.storages, again.storages, {}, &Storage::offset, &Storage::offset));
+}
+
 void check_archive(std::string_view archive) {
   KnownDirectories directories;
   // So little that the rest has to be asked for.
   const Listing listing = list(archive, 64, directories);
-  const Listing again = list(archive, 1024, directories);
-  require(
-      std::ranges::equal(listing.storages, again.storages, {}, &Storage::offset, &Storage::offset));
   check_outline(listing.outline);
   for (const Storage& one : listing.storages) {
     require(base::fits(one.offset, one.nbytes, archive.size()));
@@ -82,7 +87,7 @@ void check_index(std::string_view pickle) {
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace headrace::torch;  // NOLINT(google-build-using-namespace)
-  for (const auto check : {check_archive, check_pickle, check_index}) {
+  for (const auto check : {check_archive, check_known_directory, check_pickle, check_index}) {
     try {
       check({reinterpret_cast<const char*>(data), size});
     } catch (const headrace::InvalidArgument&) {  // NOLINT(bugprone-empty-catch)

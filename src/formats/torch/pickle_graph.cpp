@@ -67,7 +67,7 @@ class PickleGraph::Parser {
   void run() {
     for (std::size_t count = 1;; ++count) {
       if (count % instructions_between_interrupts == 0) base::check_interrupt();
-      instruction_ = rest_.data();
+      instruction_ = position();
       const auto opcode = number<Opcode>();
       if (opcode == Opcode::stop) break;
       if (!push_scalar(opcode) && !push_compound(opcode) && !change(opcode)) return;
@@ -187,6 +187,8 @@ class PickleGraph::Parser {
     base::fail("its pickle is damaged: {}", problem);
   }
 
+  std::size_t position() const noexcept { return graph_.pickle_.size() - rest_.size(); }
+
   std::string_view take(std::size_t size) {
     if (size > rest_.size()) refuse("it ends early");
     return std::exchange(rest_, rest_.substr(size)).substr(0, size);
@@ -288,7 +290,7 @@ class PickleGraph::Parser {
 
   void remember(std::uint64_t index) {
     memo_[index] = graph_.memos_.size();
-    graph_.memos_.push_back({{instruction_, rest_.data()}, top()});
+    graph_.memos_.push_back({instruction_, position(), top()});
   }
 
   void extend(Kind kind, const std::vector<Id>& ids) {
@@ -308,7 +310,7 @@ class PickleGraph::Parser {
   }
 
   PickleGraph& graph_;
-  const char* instruction_ = nullptr;
+  std::size_t instruction_ = 0;  ///< Where the current one starts.
   std::string_view rest_;
   std::vector<Id> stack_;
   std::vector<std::size_t> marks_;
@@ -322,14 +324,15 @@ PickleGraph::PickleGraph(std::string_view pickle) : pickle_(pickle), nodes_(1) {
 std::string PickleGraph::trimmed() const {
   std::string kept;
   kept.reserve(pickle_.size());
-  const char* next = pickle_.data();
-  for (const auto& [instruction, object, is_needed] : memos_) {
-    // `memoize` numbers objects by how many came before, so none of its kind can go.
-    if (is_needed || static_cast<Opcode>(instruction.front()) == Opcode::memoize) continue;
-    kept.append(next, instruction.data());
-    next = instruction.data() + instruction.size();
+  std::size_t next = 0;
+  for (const auto& [start, end, object, is_needed] : memos_) {
+    // `memoize` numbers an object by how many were remembered before it.
+    if (static_cast<Opcode>(pickle_[start]) == Opcode::memoize) return std::string(pickle_);
+    if (is_needed) continue;
+    kept.append(pickle_.substr(next, start - next));
+    next = end;
   }
-  return kept.append(next, pickle_.data() + pickle_.size());
+  return kept.append(pickle_.substr(next));
 }
 
 const PickleGraph::Node& PickleGraph::attribute(Id object, std::string_view name) const {

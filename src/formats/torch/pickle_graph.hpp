@@ -54,7 +54,8 @@ class PickleGraph {
 
   /// An instruction that remembers an object.
   struct Memo {
-    std::string_view instruction;
+    std::size_t start = 0;
+    std::size_t end = 0;
     Id object = nothing;
     bool is_needed = false;
   };
