@@ -94,6 +94,13 @@ TEST_P(GpuSnapshots, CrossThePartsThatArePinnedOneByOne) {
   Snapshot::release_memory();
 }
 
+TEST_P(GpuSnapshots, KeepTheBlockOfASourceThatEndsWithAPart) {
+  const Memory whole(MemoryKind::device, 256 * kMiB);
+  take({whole.span()}).future().result();
+  EXPECT_GE(Snapshot::idle_bytes(), whole.size());
+  Snapshot::release_memory();
+}
+
 TEST_P(GpuSnapshots, KeepTheirSourcesAndMemoryIfTheyAreDroppedEarly) {
   Snapshot::release_memory();
   auto marker = std::make_shared<int>();
@@ -183,6 +190,24 @@ TEST(Snapshots, HaveWhatAStreamWasStillWritingToMemoryThatTheHostCanChange) {
     EXPECT_TRUE(snapshot.future().done());
     EXPECT_BYTES(copy_in(snapshot, 0), Bytes(memory.size(), std::byte{kKernelByte}));
   }
+}
+
+TEST(Snapshots, HaveGivenBackWhatTheyTookWhenTheyFindAGpuFull) {
+  NEEDS_GPU();
+  struct RoomForOne final : Allocator {
+    Span allocate(std::size_t size, const Place& /*place*/) override {
+      if (std::exchange(full, true)) throw OutOfMemory("the GPU is full");
+      const auto note = [this](void* /*unused*/) { freed_by = std::this_thread::get_id(); };
+      return memory.span(0, size).with_owner(std::shared_ptr<void>(this, note));
+    }
+    const Memory memory{MemoryKind::device, 66 * kMiB};
+    bool full = false;
+    std::atomic<std::thread::id> freed_by;
+  } pool;
+  const SnapshotOptions options = {.through_device = true, .device_allocator = &pool};
+  EXPECT_ERROR(OutOfMemory, Snapshot(std::vector{pool.memory.span()}, options), "full");
+  base::flush(base::Runner::reaper);
+  EXPECT_EQ(pool.freed_by.load(), std::this_thread::get_id());
 }
 
 TEST(Snapshots, ReuseMemoryOnlyOnceEveryCopyIsGone) {

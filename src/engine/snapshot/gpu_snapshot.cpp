@@ -84,17 +84,16 @@ void queue_and_mark(const Stream& stream, std::vector<Event>& ends, Queue queue)
 }  // namespace
 
 GpuSnapshot::GpuSnapshot(Context context, const SnapshotLayout& layout,
-                         std::shared_ptr<SnapshotBlock> block, const SnapshotOptions& options,
-                         Outcome& outcome)
+                         std::shared_ptr<SnapshotBlock> block, const SnapshotOptions& options)
     : context_(context),
       streams_(streams_in(context, options.streams)),
       block_(std::move(block)),
       through_device_(options.through_device) {
   divide(layout, through_device_ ? 0 : most_copies);
-  reserve_table(outcome);
+  reserve_table();
   if (!through_device_) return;
   Allocator* allocator = options.device_allocator;
-  reserve_device_memory(allocator != nullptr ? *allocator : default_allocator(), outcome);
+  reserve_device_memory(allocator != nullptr ? *allocator : default_allocator());
 }
 
 void GpuSnapshot::divide(const SnapshotLayout& layout, std::size_t most_for_copy_engine) {
@@ -118,7 +117,7 @@ void GpuSnapshot::divide(const SnapshotLayout& layout, std::size_t most_for_copy
   }
 }
 
-void GpuSnapshot::reserve_table(Outcome& outcome) {
+void GpuSnapshot::reserve_table() {
   std::uint64_t bytes = 0;
   for (const Part& part : parts_) bytes += part.for_kernel.size() * sizeof(cuda::Segment);
   if (bytes == 0) return;
@@ -127,21 +126,29 @@ void GpuSnapshot::reserve_table(Outcome& outcome) {
     base::fail("cannot take a snapshot of more than {} pieces of one GPU's memory",
                table_->part_bytes() / sizeof(cuda::Segment));
   }
-  outcome.keep(Span().with_owner(table_));
 }
 
 // A pool that is in pieces has room for several parts sooner than for their sum.
-void GpuSnapshot::reserve_device_memory(Allocator& allocator, Outcome& outcome) {
+void GpuSnapshot::reserve_device_memory(Allocator& allocator) {
   for (Part& part : parts_) {
     part.on_device = allocator.allocate(part.size, {MemoryKind::device, context_});
     if (part.on_device.kind() != MemoryKind::device || part.on_device.size() < part.size) {
       base::fail("the allocator of a snapshot did not give {} bytes of device memory", part.size);
     }
-    outcome.keep(part.on_device);
   }
 }
 
-void GpuSnapshot::queue(std::vector<Event>& ends) {
+// An outcome lets go on another thread. So it gets the memory only now that there is enough, and a
+// caller who is told that a GPU is full finds it as it was.
+void GpuSnapshot::keep_memory(Outcome& outcome) const {
+  // As with pageable memory, whoever has waited for the future has also let go of the blocks.
+  outcome.keep(Span().with_owner(block_));
+  outcome.keep(Span().with_owner(table_));
+  for (const Part& part : parts_) outcome.keep(part.on_device);
+}
+
+void GpuSnapshot::queue(Outcome& outcome, std::vector<Event>& ends) {
+  keep_memory(outcome);
   const cuda::Current current(context_);
   const Stream& first = streams_.front();
   const std::span others = std::span(streams_).subspan(1);

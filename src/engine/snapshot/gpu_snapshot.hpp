@@ -17,12 +17,13 @@ namespace headrace::engine {
 /// none waits for the host, so a stream that is held by them always goes on.
 class GpuSnapshot {
  public:
-  /// Takes all the memory that it needs, which `outcome` keeps, and queues nothing.
+  /// Takes all the memory that it needs, and queues nothing.
   GpuSnapshot(Context context, const SnapshotLayout& layout, std::shared_ptr<SnapshotBlock> block,
-              const SnapshotOptions& options, Outcome& outcome);
+              const SnapshotOptions& options);
 
-  /// Adds to `ends` the events behind what it has queued, also if it throws.
-  void queue(std::vector<Event>& ends);
+  /// Has `outcome` keep that memory, and adds to `ends` the events behind what it has queued, also
+  /// if it throws.
+  void queue(Outcome& outcome, std::vector<Event>& ends);
 
  private:
   /// What goes into one part of the block. A segment's `at` counts from the part's start.
@@ -34,8 +35,9 @@ class GpuSnapshot {
   };
 
   void divide(const SnapshotLayout& layout, std::size_t most_for_copy_engine);
-  void reserve_table(Outcome& outcome);
-  void reserve_device_memory(Allocator& allocator, Outcome& outcome);
+  void reserve_table();
+  void reserve_device_memory(Allocator& allocator);
+  void keep_memory(Outcome& outcome) const;
   void queue_sources(const Stream& stream);
   void queue_downloads(const Stream& stream);
 

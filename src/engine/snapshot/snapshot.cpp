@@ -69,7 +69,6 @@ void copy_on_host(const SourceGroup& group) {
       pieces.push_back({address + done, std::min(piece_bytes, size - done), offset + done});
     }
   }
-  group.block->populate(group.layout.size);
   for (std::size_t first = 0; first < pieces.size(); first += pieces_in_round) {
     base::check_interrupt();
     const std::size_t count = std::min(pieces_in_round, pieces.size() - first);
@@ -130,15 +129,12 @@ Future queue_on_gpus(std::span<const Span> sources, const std::vector<SourceGrou
   try {
     std::vector<engine::GpuSnapshot> gpus;
     for (const auto& [context, layout, block] : groups) {
-      if (!context) continue;
-      gpus.emplace_back(*context, layout, block, options, *outcome);
-      // As with pageable memory, whoever has waited for the future has also let go of the block.
-      outcome->keep(Span().with_owner(block));
+      if (context) gpus.emplace_back(*context, layout, block, options);
     }
     for (const Span& source : sources) {
       if (source.context()) outcome->keep(source);
     }
-    for (engine::GpuSnapshot& gpu : gpus) gpu.queue(ends);
+    for (engine::GpuSnapshot& gpu : gpus) gpu.queue(*outcome, ends);
   } catch (...) {
     failure = std::current_exception();
   }
@@ -160,6 +156,8 @@ Future take_snapshot(std::span<const Span> sources, const SnapshotOptions& optio
 
   copies.resize(sources.size());
   for (const SourceGroup& group : groups) {
+    // This includes the padding behind a GPU's last copy, as only a whole block is used again.
+    group.block->populate(group.layout.size);
     if (!group.context) copy_on_host(group);
     const Span whole(group.block->data(), group.layout.size, group.block);
     for (const auto& [number, offset] : group.layout.members) {
