@@ -33,6 +33,8 @@ def resolved(array: Any, after: object) -> Any:
     gets the view, which it refuses.
     """
     if after is None and is_a(array, "torch", "Tensor") and (array.is_conj() or array.is_neg()):
+        if array.is_cpu and array.is_pinned():
+            sys.modules["torch"].cuda.current_stream().synchronize()  # It may be filling the view.
         return array.detach().resolve_conj().resolve_neg()
     return array
 
@@ -59,9 +61,12 @@ def _torch_problem(tensor: Any) -> str | None:
 
 def _has_memory(tensor: Any) -> bool:
     """Whether its storage reaches its last element. torch would copy it without asking that."""
-    last = tensor.storage_offset() + sum(
-        (extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True)
-    )
+    last = tensor.storage_offset()
+    if tensor.is_contiguous():
+        last += tensor.numel() - 1
+    else:
+        axes = zip(tensor.shape, tensor.stride(), strict=True)
+        last += sum((extent - 1) * stride for extent, stride in axes)
     try:
         storage = tensor.untyped_storage()
         return bool(storage.data_ptr() and last * tensor.element_size() < storage.nbytes())

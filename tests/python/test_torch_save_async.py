@@ -1,6 +1,7 @@
 """`hr.torch.save_async`. What it shares with `hr.safetensors` is in test_save_async.py."""
 
 import threading
+import zipfile
 
 import pytest
 
@@ -11,6 +12,7 @@ from samples import MiB
 
 torch = pytest.importorskip("torch")
 
+from headrace.torch._pickling import torch_config  # noqa: E402
 from headrace.torch._snapshot import TensorSnapshot  # noqa: E402
 from torch_states import assert_same, random_state  # noqa: E402
 
@@ -80,6 +82,7 @@ def test_the_next_steps_change_nothing_in_the_file(device, target, snapshot):
 
 @KINDS
 def test_the_snapshot_has_its_place_in_the_current_stream(real_gpu, side_stream, target, snapshot):
+    hr.release_snapshot_memory()  # Or what is outgrown might be unpinned behind the gate.
     state = [torch.zeros(size, dtype=torch.uint8, device="cuda") for size in [3 * MiB] + [9] * 2000]
     torch._foreach_add_(state, 1)
     state[0].fill_(1)
@@ -98,15 +101,18 @@ def test_the_snapshot_has_its_place_in_the_current_stream(real_gpu, side_stream,
     assert torch.cat(loaded(target)).unique().tolist() == [2]
 
 
-def test_a_pinned_tensor_has_what_was_queued_for_it(side_stream, target):
+@pytest.mark.parametrize("thin", [False, True])
+def test_a_pinned_tensor_has_what_was_queued_for_it(side_stream, target, thin):
     source = torch.zeros(MiB, dtype=torch.uint8, device="cuda")
     pinned = torch.zeros(MiB, dtype=torch.uint8, pin_memory=True)
     slow_fill(source.data_ptr(), MiB, 1, side_stream, 200)
     pinned.copy_(source, non_blocking=True)
+    column = TensorSnapshot([pinned[::64]]) if thin else None
     future = hr.torch.save_async(pinned, target)
     pinned += 1
     future.result(PATIENCE)
     assert loaded(target).unique().tolist() == [1]
+    assert column is None or column.tensors()[0].unique().tolist() == [1]
 
 
 @pytest.mark.usefixtures("side_stream")
@@ -122,9 +128,11 @@ def test_a_device_snapshot_takes_from_the_pool_of_torch(target):
     state = torch.ones(256 * MiB, device="cuda")
     total = torch.cuda.get_device_properties(state.device).total_memory
     torch.cuda.set_per_process_memory_fraction(torch.cuda.memory_reserved() / total)
+    before = torch.cuda.memory_allocated()
     try:
         with pytest.raises(MemoryError, match="snapshot"):
             hr.torch.save_async(state, target, "device")
+        assert torch.cuda.memory_allocated() <= before
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
         hr.release_snapshot_memory()
@@ -140,6 +148,14 @@ def test_saves_of_both_formats_keep_their_order(target):
         hr.torch.save(2, target)
         assert last.done()
     assert loaded(target) == 2
+
+
+def test_the_alignment_is_that_of_the_call(target):
+    with slow_save(), torch_config().patch({"save.storage_alignment": 4096}):
+        future = hr.torch.save_async(torch.ones(3), target)
+    future.result(PATIENCE)
+    with zipfile.ZipFile(target) as archive:
+        assert archive.read("archive/.storage_alignment") == b"4096"
 
 
 def test_bad_arguments_raise_at_the_call(tmp_path, target):

@@ -39,9 +39,11 @@ def write_archive(
     options: dict[str, Any],
     after: object = None,
     report: _progress.OnProgress | None = None,
+    alignment: int | None = None,
 ) -> None:
     """Write one archive, given the memory that holds the bytes of each of its storages."""
-    _core.torch_save_items([(pickle, records)], location, options, _alignment(), after, report)
+    alignment = alignment or storage_alignment()
+    _core.torch_save_items([(pickle, records)], location, options, alignment, after, report)
 
 
 def write_items(
@@ -56,10 +58,10 @@ def write_items(
     Returns the offset and the length of each.
     """
     rows = [_alone(item, after) if isinstance(item, torch.Tensor) else item for item in items]
-    return _core.torch_save_items(rows, location, options, _alignment(), after, report)
+    return _core.torch_save_items(rows, location, options, storage_alignment(), after, report)
 
 
-def _alignment() -> int:
+def storage_alignment() -> int:
     return max(int(torch_config().save.storage_alignment), _LEAST_ALIGNMENT)
 
 

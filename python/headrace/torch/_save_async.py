@@ -5,7 +5,7 @@ from typing import Any
 from headrace import _background, _core, _snapshot
 from headrace._types import Path
 from headrace.torch._pickling import pickled
-from headrace.torch._save import write_archive
+from headrace.torch._save import storage_alignment, write_archive
 
 
 def save_async(
@@ -15,15 +15,19 @@ def save_async(
 
     GPU tensors are copied to pinned memory in torch's current stream. `snapshot="device"` copies
     them within the GPU first, which holds the stream far more briefly. MemoryError says that the
-    copy does not fit. Saves are published in the order of their calls.
+    copy does not fit. Saves are published in the order of their calls. If the future of an earlier
+    save was dropped with a failure that nobody saw, this one starts and RuntimeError says so.
     """
     _snapshot.check_kind(snapshot)
     where = _background.anchored(location, options)
     pickle, storages = pickled(obj)
+    alignment = storage_alignment()
     copies = _core.Snapshot.of_storages(storages)
     return _background.start(
         where,
         snapshot=copies,
         take=lambda: _snapshot.take(copies, snapshot),
-        write=lambda: write_archive(pickle, copies.buffers(), where, {}, _core.READY),
+        write=lambda: write_archive(
+            pickle, copies.buffers(), where, {}, _core.READY, alignment=alignment
+        ),
     )
