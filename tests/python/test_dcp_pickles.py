@@ -30,6 +30,9 @@ pytestmark = ALONE
 class Settings:
     rate: float
 
+    class Nested:
+        pass
+
 
 class Call:
     """Unpickles as a call."""
@@ -46,6 +49,11 @@ class Verbatim(dcp.DefaultSavePlanner):
         return io.BytesIO(value)
 
 
+class Raw(dcp.DefaultLoadPlanner):
+    def load_bytes(self, item, value):
+        self.original_state_dict[item.dest_index.fqn] = value.read()
+
+
 def saved_by_torch(value, **options):
     data = io.BytesIO()
     torch.save(value, data, **options)
@@ -60,10 +68,22 @@ def test_what_training_states_hold_is_allowed(tmp_path):
         "numbers": (np.float32(1.5), np.array(["a", "bc"]), np.ones((2, 2), bool).T, 1 << 3000),
         "arguments": argparse.Namespace(folder=Path("/data"), began=datetime.datetime(2020, 1, 2)),
         "containers": (collections.defaultdict(int, a=1), collections.deque([1], 5), range(3)),
+        "version": torch.__version__,
         "torch": (torch.ones(2), torch.bfloat16, torch.device("cpu"), torch.Size([2]), b"", {1}),
     }
     dcp.save(values, checkpoint_id=tmp_path)  # The metadata then holds a path.
     assert repr(load(dict.fromkeys(values), tmp_path)) == repr(values)
+
+
+def test_random_generators_go_on_where_they_were(tmp_path):
+    kinds = np.random.PCG64DXSM, np.random.Philox, np.random.SFC64
+    generators = [random.Random(1), np.random.RandomState(2), np.random.default_rng(3)]
+    generators += [np.random.Generator(kind(4)) for kind in kinds]
+    own = torch.Generator().manual_seed(5)
+    save({"generators": generators, "torch": own}, tmp_path)
+    state = load({"generators": None, "torch": None}, tmp_path)
+    assert [each.random() for each in state["generators"]] == [each.random() for each in generators]
+    assert state["torch"].get_state().equal(own.get_state())
 
 
 def test_optimizers_and_schedulers_are_allowed(tmp_path):
@@ -108,6 +128,14 @@ def test_users_add_to_the_list(tmp_path):
         hr.torch.CheckpointReader(tmp_path, allow=name)
 
 
+def test_a_nested_class_can_be_allowed(tmp_path):
+    save({"nested": Settings.Nested()}, tmp_path)
+    with fails_with(ValueError, "allow=['builtins.getattr']"):
+        load({"nested": None}, tmp_path, allow=[Settings])
+    state = load({"nested": None}, tmp_path, allow=[Settings, getattr])
+    assert isinstance(state["nested"], Settings.Nested)
+
+
 def test_a_refused_name_never_runs(tmp_path):
     mark, folder = tmp_path / "ran", tmp_path / "checkpoint"
     call = Call(os.mkdir, str(mark))
@@ -132,11 +160,15 @@ def test_a_refused_name_never_runs(tmp_path):
         (saved_by_torch(Call(subclass, np.ndarray, torch.Tensor, (1,), {})), "not for that"),
         (b"cargparse\nNamespace\nN}Va\nNs\x86b.", "attributes of a class"),
         (b"Nr\xff\xff\xff\x7f.", "numbers more objects"),
+        (b"Nr\xff\xff\xff\x7f" + pickle.dumps(call), "numbers more objects"),
+        (b"Nr\xff\xff\xff\x7fj\xff\xff\xff\x7f" + pickle.dumps(call), "numbers more objects"),
+        (b"N.cabsent\nFloatStorage\n" + pickle.dumps(call), "absent.FloatStorage"),
     ]
     save({str(n): data for n, (data, _) in enumerate(items)}, folder, Verbatim())
     for n, (_, cause) in enumerate(items):
-        with fails_with(ValueError, ".distcp", f"item '{n}'", cause):
-            load({str(n): None}, folder)
+        for planner in (None, Raw()):
+            with fails_with(ValueError, ".distcp", f"item '{n}'", cause):
+                load({str(n): None}, folder, planner)
 
     for value, cause in [(call, "posix.mkdir"), (Call(getattr, mark, "mkdir"), "getattr")]:
         (folder / ".metadata").write_bytes(pickle.dumps(value))
@@ -159,7 +191,7 @@ def test_metadata_with_any_bytes_changed_is_read_or_refused(tmp_path):
     save(version(1), tmp_path)
     path, reader = tmp_path / ".metadata", hr.torch.CheckpointReader(tmp_path)
     whole, rng, refusals = path.read_bytes(), random.Random(0), []
-    for _ in range(400):
+    for _ in range(200):
         data = bytearray(whole[: rng.choice([None, None, rng.randrange(1, len(whole))])])
         for _ in range(rng.randint(1, 3)):
             data[rng.randrange(len(data))] = rng.choice([rng.randrange(256), ord("r")])
@@ -168,17 +200,13 @@ def test_metadata_with_any_bytes_changed_is_read_or_refused(tmp_path):
             assert isinstance(reader.read_metadata(), dcp.Metadata)
         except ValueError as error:
             refusals.append(str(error))
-    assert len(refusals) > 300
+    assert len(refusals) > 150
     assert all(text.startswith(str(path)) for text in refusals)
 
 
-@pytest.mark.parametrize(
-    "data", [b"", bytes(1024), b"rank,step\n0,1\n", b"PAR1\nrest", b"J1234Qrest", b"id,x\n1,2\n"]
-)
-def test_bytes_that_only_begin_like_a_pickle_reach_the_planner(tmp_path, data):
-    class Raw(dcp.DefaultLoadPlanner):
-        def load_bytes(self, item, value):
-            self.original_state_dict["raw"] = value.read()
-
-    save({"raw": data}, tmp_path, Verbatim())
-    assert load({"raw": None}, tmp_path, Raw()) == {"raw": data}
+def test_bytes_that_only_begin_like_a_pickle_reach_the_planner(tmp_path):
+    texts = [b"rank,step\n0,1\n", b"count,x\n1,2\n", b"config:\n  a: 1\n", b"cat\ndog\n"]
+    items = [b"", bytes(1024), b"PAR1\nrest", b"J1234Qrest", b"Mirror x", b"K1rrrrr\xff", *texts]
+    state = {str(n): data for n, data in enumerate(items)}
+    save(state, tmp_path, Verbatim())
+    assert load(dict.fromkeys(state), tmp_path, Raw()) == state

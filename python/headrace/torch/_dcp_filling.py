@@ -31,14 +31,17 @@ class Read(NamedTuple):
         return f"{self.file.location}: item {self.item.name}"
 
     @property
-    def slices(self) -> tuple[slice, ...]:
+    def slices(self) -> tuple[slice, ...] | None:
+        if self.request.lengths == self.item.shape and not any(self.request.storage_offsets):
+            return None
         pairs = zip(self.request.storage_offsets, self.request.lengths, strict=True)
         return tuple(slice(start, start + length) for start, length in pairs)
 
 
 def load_values(reads: list[Read], planner: Any, allowed: AllowList) -> None:
+    any_format = not has_default(planner, DefaultLoadPlanner, "load_bytes")
     for read, data in _contents(reads):
-        allowed.check_item(data, read.subject)
+        allowed.check_item(data, read.subject, any_format=any_format)
         planner.load_bytes(read.request, io.BytesIO(data))
 
 
@@ -95,16 +98,15 @@ def _fill_in_place(
             left.append((read, dtype))
 
     rows = []
-    ends: dict[str, int] = {}  # By name, how far the memory that is being filled reaches.
+    last_name, end = None, 0
     for key in sorted(views, key=lambda key: key[0]):
         read, dtype, out = views[key]
         name = read.request.dest_index.fqn
-        ends = {other: end for other, end in ends.items() if end > key[0]}
         # The parts of one tensor are disjoint, but those of two may be views of one another.
-        if ends.keys() - {name}:
+        if key[0] < end and name != last_name:
             left.append((read, dtype))
         else:
-            ends[name] = max(ends.get(name, 0), _end_of(out))
+            last_name, end = name, max(end, _end_of(out))
             rows.append((read.item.name, out, read.slices))
     if rows:
         checkpoint.load_into(rows, strict=False, cast=True)
@@ -158,7 +160,7 @@ def _part(read: Read, whole: Any) -> Any:
         raise ValueError(f"{read.subject} is a {type(whole).__name__}, not a tensor")
     _check_shape(read, tuple(whole.shape))
     # Not every subclass or layout can be sliced.
-    return whole if whole.shape == read.request.lengths else whole[read.slices]
+    return whole if read.slices is None else whole[read.slices]
 
 
 def _check_shape(read: Read, shape: tuple[int, ...]) -> None:

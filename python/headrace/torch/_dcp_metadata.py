@@ -80,15 +80,15 @@ class Items:
 
     def find(self, index: Any) -> Item:
         key = index.fqn, index.offset
-        if key not in self._found:
+        if (item := self._found.get(key)) is None:
             name = repr(index.fqn)
             if index.offset and any(index.offset):
                 name += f" at {list(index.offset)}"
             try:
-                self._found[key] = self._describe(index, name)
+                item = self._found[key] = self._describe(index, name)
             except ValueError as error:
                 raise ValueError(f"{self._source} is inconsistent: item {name}: {error}") from None
-        return self._found[key]
+        return item
 
     def check_disjoint(self) -> None:
         items = sorted(self._found.values(), key=lambda item: (item.file, item.offset, item.length))
@@ -101,13 +101,12 @@ class Items:
 
     def _describe(self, index: Any, name: str) -> Item:
         place = self._metadata.storage_data.get(index)
-        file, offset, length = (
-            getattr(place, field, None) for field in ("relative_path", "offset", "length")
-        )
+        file = getattr(place, "relative_path", None)
         if not isinstance(file, str):
             raise ValueError("no file holds it")
         if file not in self._checked_files:
             self._checked_files.add(_inside_folder(file))
+        offset, length = getattr(place, "offset", None), getattr(place, "length", None)
         if type(offset) is not int or type(length) is not int or offset < 0 or length < 0:
             raise ValueError(f"its offset is {offset!r} and its length {length!r}")
         transforms = tuple(getattr(place, "transform_descriptors", None) or ())
@@ -117,6 +116,8 @@ class Items:
         entry = self._metadata.state_dict_metadata.get(index.fqn)
         if not isinstance(entry, schema.TensorStorageMetadata):
             return None
+        if len(entry.chunks) == 1 and entry.chunks[0].offsets == index.offset:
+            return tuple(entry.chunks[0].sizes)
         if index.fqn not in self._shapes:
             # An empty chunk may begin where another does.
             chunks = sorted(entry.chunks, key=lambda chunk: all(chunk.sizes))
@@ -132,23 +133,32 @@ def is_partial(entry: Any) -> bool:
     """Whether it is a tensor of which only some chunks are stored."""
     if not isinstance(entry, schema.TensorStorageMetadata):
         return False
-    return volume(entry.chunks) < math.prod(entry.size)
+    return not _is_one_chunk(entry) and volume(entry.chunks) < math.prod(entry.size)
 
 
 def volume(chunks: list[Any]) -> int:
     return sum(math.prod(chunk.sizes) for chunk in chunks)
 
 
+def _is_one_chunk(entry: Any) -> bool:
+    """Most tensors of most checkpoints are, and this is far quicker than the general checks."""
+    if len(entry.chunks) != 1:
+        return False
+    chunk = entry.chunks[0]
+    return bool(chunk.sizes == entry.size and chunk.offsets == (0,) * len(entry.size))
+
+
 @contextlib.contextmanager
 def _without_collections() -> Iterator[None]:
     """So many new objects would start full collections, each several times as long as the rest."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():  # Another thread may be here too, and is about to enable it.
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
 
 
 def _inside_folder(file: str) -> str:
@@ -165,7 +175,8 @@ def _check(metadata: Any) -> None:
         raise ValueError("it does not say where the items are stored")
     for name, entry in metadata.state_dict_metadata.items():
         if isinstance(entry, schema.TensorStorageMetadata):
-            _check_chunks(name, entry)
+            if not _is_one_chunk(entry):
+                _check_chunks(name, entry)
         elif not isinstance(entry, schema.BytesStorageMetadata):
             raise ValueError(f"{name!r} is described by a {type(entry).__name__}")
 

@@ -6,10 +6,12 @@ with inert stand-ins for all that it names, and only one that passes gets to a r
 
 import _compat_pickle
 import contextlib
+import importlib.util
 import io
 import pickle
 import pickletools
 import re
+import sys
 import tarfile
 from collections.abc import Iterable
 from functools import cache
@@ -32,13 +34,23 @@ _VALUES = {
     "pathlib._local": "Path PosixPath PurePosixPath",
     "random": "Random",
     "torch._C": "Generator",
+    "torch.torch_version": "TorchVersion",
     "types": "SimpleNamespace",
     "uuid": "UUID",
     "numpy": "dtype ndarray",
     "numpy.core.multiarray": "_reconstruct scalar",
     "numpy._core.multiarray": "_reconstruct scalar",
+    "numpy.random._pickle": "__bit_generator_ctor __generator_ctor __randomstate_ctor",
+    "numpy.random.bit_generator": "SeedSequence __pyx_unpickle_SeedSequence",
+    "numpy.random._mt19937": "MT19937",
+    "numpy.random._pcg64": "PCG64 PCG64DXSM",
+    "numpy.random._philox": "Philox",
+    "numpy.random._sfc64": "SFC64",
 }
 _ZIP = b"PK\x03\x04"
+# As long as a LONG_BINPUT, and like that it needs an object and leaves the stack as it was.
+_NO_OPERATION = pickle.DUP + pickle.BININT1 + b"\0" + pickle.POP + pickle.POP
+_GETS = re.compile(b"[%b]" % (pickle.GET + pickle.BINGET + pickle.LONG_BINGET))
 _PLAIN_NUMPY_TYPE = re.compile(r"[biufcSU]\d+")
 # The bit of a NumPy type's flags that strings have. The others make NumPy take bytes for pointers.
 _NUMPY_NEEDS_INIT = 8
@@ -65,10 +77,13 @@ class AllowList:
         except Exception as error:
             _refuse(subject, error)
 
-    def check_item(self, data: bytes, subject: str) -> None:
-        """Likewise for what `torch.load` or `pickle.load` would make of a non-tensor item."""
+    def check_item(self, data: bytes, subject: str, *, any_format: bool) -> None:
+        """Likewise for what `torch.load` or `pickle.load` would make of a non-tensor item.
+
+        `any_format` says that the planner decodes the item in a way of its own.
+        """
         if not data.startswith(_ZIP):
-            self._check_unknown_format(data, subject)
+            self._check_unknown_format(data, subject, any_format)
             return
         try:
             # This is the reader of `torch.load`, so both find the same record.
@@ -80,7 +95,7 @@ class AllowList:
             raise ValueError(f"{subject} is a TorchScript program, which would run when loaded")
         self.check_pickle(pickled, subject)
 
-    def _check_unknown_format(self, data: bytes, subject: str) -> None:
+    def _check_unknown_format(self, data: bytes, subject: str, any_format: bool) -> None:
         """A planner's own format passes, unless it can be read as pickles that are not allowed."""
         with (
             contextlib.suppress(tarfile.TarError),
@@ -88,11 +103,13 @@ class AllowList:
         ):
             if tar.firstmember is not None:  # type: ignore[attr-defined]
                 raise ValueError(f"{subject} is a tar archive, whose pickles torch.load would run")
-        # In the place of the costly operation, a STOP fails if that would: for want of an object.
         length = _affordable_length(data)
+        if any_format and self._is_no_pickle_after(data, length):
+            return
+        # In the place of the costly operation, a STOP fails if that would: for want of an object.
         stream = io.BytesIO(data[:length] + pickle.STOP + data[length + 1 :])
         while stream.tell() < len(data):  # torch's old format is several pickles in a row.
-            run = _DryRun(self, stream, has_storages=stream.tell() > 0)
+            run = _DryRun(self, stream, is_first=stream.tell() == 0)
             try:
                 run.load()
             except Exception as error:
@@ -105,9 +122,27 @@ class AllowList:
                     f"{subject} is a pickle that numbers more objects than it can hold"
                 )
 
+    def _is_no_pickle_after(self, data: bytes, costly: int) -> bool:
+        """Whether bytes that happen to number an object there fail later, having named nothing."""
+        if not data.startswith(pickle.LONG_BINPUT, costly):
+            return False
+        rest = costly + len(_NO_OPERATION)
+        cheap = data[:costly] + _NO_OPERATION + data[rest:]
+        if _affordable_length(cheap) < len(cheap):
+            return False
+        stream = io.BytesIO(cheap)
+        run = _DryRun(self, stream, is_first=True)
+        try:
+            run.load()
+        except Exception:
+            # The missing number makes no difference unless an object is looked up.
+            return not (run.has_stand_ins or _GETS.search(data, rest, stream.tell()))
+        return False
+
     def stand_in(self, name: str) -> Any:
         if name in self._added:
-            return _Inert
+            # A nested class is pickled as a call of getattr, and its objects by calling the result.
+            return (lambda *_: _Inert) if name == "builtins.getattr" else _Inert
         if name not in self._usual:
             raise _Refusal(
                 f"names {name}, which is not allowed. If you trust the checkpoint, pass "
@@ -135,24 +170,35 @@ def _refuse(subject: str, error: Exception) -> NoReturn:
     raise ValueError(f"{subject} {problem}") from None
 
 
+def _is_importable(module: str) -> bool:
+    """Asks only for the outermost package, which imports nothing."""
+    package = module.partition(".")[0]
+    if module in sys.modules or package in sys.modules:
+        return True
+    return bool(package) and importlib.util.find_spec(package) is not None
+
+
 class _DryRun(pickle.Unpickler):
-    def __init__(self, allowed: AllowList, stream: io.BytesIO, has_storages: bool = True) -> None:
+    def __init__(self, allowed: AllowList, stream: io.BytesIO, is_first: bool = False) -> None:
+        """An item's first pickle gets a plain unpickler even from torch, so it has no storages."""
         # Latin-1 decodes anything, so this gets as far as an unpickler of any other encoding.
         super().__init__(stream, encoding="latin-1")
         self._allowed = allowed
-        self._has_storages = has_storages
+        self._is_first = is_first
         self.has_stand_ins = False
 
     def find_class(self, module: str, name: str) -> Any:
-        self.has_stand_ins = True
         # torch.save writes the names of Python 2.
         renamed = _compat_pickle.IMPORT_MAPPING.get(module, module), name
-        return self._allowed.stand_in(
-            ".".join(_compat_pickle.NAME_MAPPING.get((module, name), renamed))
-        )
+        current = _compat_pickle.NAME_MAPPING.get((module, name), renamed)
+        # Any text that begins with a "c" reads as a name, but hardly as one that could be imported.
+        if self._is_first and not (_is_importable(module) or _is_importable(current[0])):
+            raise pickle.UnpicklingError(f"there is no module {module!r}")
+        self.has_stand_ins = True
+        return self._allowed.stand_in(".".join(current))
 
     def persistent_load(self, identifier: object) -> object:
-        if not self._has_storages:
+        if self._is_first:
             raise pickle.UnpicklingError("a storage is out of place")
         self.has_stand_ins = True
         return _Inert()
