@@ -67,14 +67,40 @@ class SaveFuture(concurrent.futures.Future[None]):
         self.set_result(None)
 
     def _fail(self, location: str, error: BaseException) -> None:
-        message = f"the save to '{location}' failed: {type(error).__name__}: {error}"
-        _unseen[self._number] = _Failure(weakref.ref(self), message, error)
-        self._note_unsaved(message)
         try:
-            # The process may be killed long before anybody asks.
-            logging.getLogger("headrace").error("%s", message)
+            self._report(f"the save to '{location}'", error)
         finally:
             self.set_exception(error)
+
+    def _report(self, save: str, error: BaseException) -> None:
+        message = f"{save} failed: {type(error).__name__}: {error}"
+        _unseen[self._number] = _Failure(weakref.ref(self), message, error)
+        self._note_unsaved(message)
+        # The process may be killed long before anybody asks.
+        logging.getLogger("headrace").error("%s", message)
+
+
+class _FollowedFuture(SaveFuture):
+    """What `follow` makes of a future that another library completes."""
+
+    _asked = False
+
+    def result(self, timeout: float | None = None) -> Any:
+        self.exception(timeout)
+        return concurrent.futures.Future.result(self)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        error = super().exception(timeout)
+        self._asked = True
+        _mark_seen(self._number)
+        return error
+
+    def _end(self, save: str) -> None:
+        self._note_unsaved("")
+        if not self.cancelled() and (error := concurrent.futures.Future.exception(self)):
+            self._report(save, error)
+        if self._asked:  # A future wakes its waiters before it runs its callbacks.
+            _mark_seen(self._number)
 
 
 class _Failure(NamedTuple):
@@ -160,8 +186,23 @@ def start(
         save.listed.wait()
     else:
         save.run(future)
-    _raise_dropped_failures()  # Last, so that an old failure does not cost the newest state.
+    raise_dropped_failures()  # Last, so that an old failure does not cost the newest state.
     return future
+
+
+def follow(future: Any, save: str, at_end: Callable[[], None]) -> None:
+    """Report the failure of another library's plain `Future` like ours, and then call `at_end`."""
+
+    def end(done: Any) -> None:
+        try:
+            done._end(save)
+        finally:
+            at_end()
+
+    future._process, future._number = os.getpid(), next(_numbers)
+    future.__class__ = _FollowedFuture
+    future._note_unsaved(f"the process ended before {save} did")
+    future.add_done_callback(end)
 
 
 def wait_for(location: Any, options: dict[str, Any], *, file_suffix: str = "") -> None:
@@ -188,7 +229,7 @@ def _mark_seen(number: int) -> _Failure | None:
     return _unseen.pop(number, None)
 
 
-def _raise_dropped_failures() -> None:
+def raise_dropped_failures() -> None:
     """Whoever still holds a future may yet ask it, and handle its failure there."""
     dropped = [number for number, failure in _unseen.copy().items() if failure.future() is None]
     if failures := [failure for number in dropped if (failure := _mark_seen(number))]:

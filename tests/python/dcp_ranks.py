@@ -1,10 +1,8 @@
-"""What each of three gloo ranks does for test_dcp_ranks.py. Two also act as a job of two."""
+"""What each of three gloo ranks does for test_dcp_ranks.py. They first form jobs of two and one."""
 
 import contextlib
 import os
 import runpy
-import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -74,12 +72,22 @@ def resume_with_identical_losses(root, rank):
 
 
 def save_without_collectives(root, rank):
-    folder = root / "apart"
-    for factor in (2, 1):
-        if factor == 1 and rank == 1:
-            shutil.copy(folder / "__1.metadata", root / "earlier.metadata")
+    def save_apart(factor, folder):
         writer = hr.torch.CheckpointWriter(folder)
         dcp.save(sharded(factor), storage_writer=writer, use_collectives=False)
+
+    folder, unfinished, stock = root / "apart", root / "unfinished", root / "stock"
+    save_apart(1, folder)
+    save_apart(2, unfinished)
+    dcp.save(sharded(1), checkpoint_id=stock, use_collectives=False)
+    if rank == 1:
+        (unfinished / "__1.metadata").unlink()
+    dist.barrier()
+    for taken in (folder, unfinished, stock):
+        with pytest.raises(FileExistsError, match="choose another folder"):
+            save_apart(3, taken)
+    dist.barrier()
+    assert_whole(load(sharded(0), stock))
     assert len(os.listdir(folder)) == 4
     assert_whole(load(sharded(0), folder))
     theirs = sharded(0)
@@ -88,9 +96,12 @@ def save_without_collectives(root, rank):
     with pytest.raises(ValueError, match=f"__{rank}.metadata has only .* of 'turned'"):
         load(sharded(0, turned=1), folder)
     if rank == 1:
-        os.replace(root / "earlier.metadata", folder / "__1.metadata")
+        os.replace(stock / "__1.metadata", folder / "__1.metadata")
     with fails_with(ValueError, "different saves"):
         load(sharded(0), folder)
+    save(sharded(4), folder)
+    assert_whole(load(sharded(0), folder), 4)
+    assert len(os.listdir(folder)) == 3
 
 
 def fail_on_one_rank(root, rank):
@@ -132,6 +143,8 @@ def two_ranks(root, rank):
     save_pending_collectives(root)
     resume_with_identical_losses(root, rank)
 
+
+def one_rank(root):
     state, writer = sharded(1), hr.torch.CheckpointWriter(root / "process")
     saving = dcp.async_save(
         state, storage_writer=writer, async_checkpointer_type=AsyncCheckpointerType.PROCESS
@@ -165,11 +178,14 @@ def run(rank, root):
     if rank < 2:
         with job(root, rank, 2):
             two_ranks(root, rank)
+    else:
+        with job(root, 0, 1):
+            one_rank(root)
     with job(root, rank, 3):
         three_ranks(root)
 
 
-if __name__ == "__main__":
+def main(root):
     import torch._dynamo  # Optimizers need it, and forked ranks share what has been imported.
 
-    torch.multiprocessing.start_processes(run, (Path(sys.argv[1]),), 3, start_method="fork")
+    torch.multiprocessing.start_processes(run, (root,), 3, start_method="fork")

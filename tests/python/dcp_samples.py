@@ -1,6 +1,7 @@
 """Saving and loading distributed checkpoints in one process. Importing this needs torch."""
 
 import contextlib
+import errno
 import pickle
 
 import pytest
@@ -10,6 +11,23 @@ import torch.distributed.checkpoint as dcp
 import headrace as hr
 
 ALONE = pytest.mark.filterwarnings("ignore:torch.distributed is", "ignore:Detected an existing")
+
+
+class Interrupting(dcp.DefaultSavePlanner):
+    """Calls a function when the first item is about to be written."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.calls = [function]
+
+    def resolve_data(self, item):
+        while self.calls:
+            self.calls.pop()()
+        return super().resolve_data(item)
+
+
+def fill_the_disk():
+    raise OSError(errno.ENOSPC, "the disk is full")
 
 
 def save(state, location, planner=None, **options):

@@ -1,4 +1,4 @@
-"""Distributed checkpoints between real ranks."""
+"""Distributed checkpoints between real ranks, and in processes that end early."""
 
 import contextlib
 import os
@@ -13,6 +13,20 @@ import pytest
 
 HERE = Path(__file__).parent
 LIMIT = 400
+# Importing torch takes most of the time, so one process does that and forks all the others.
+SCENARIOS = """
+import pathlib, sys, warnings
+import headrace as hr
+
+assert "CheckpointReader" in dir(hr.torch)
+assert "torch.distributed.checkpoint" not in sys.modules
+sys.path.insert(0, sys.argv[1])
+import dcp_endings, dcp_ranks
+
+warnings.filterwarnings("ignore", "torch.distributed is")
+dcp_endings.main(pathlib.Path(sys.argv[2]))
+dcp_ranks.main(pathlib.Path(sys.argv[2]))
+"""
 
 
 def run(*arguments, **variables):
@@ -45,10 +59,11 @@ def run(*arguments, **variables):
 @pytest.mark.timeout(2 * LIMIT + 60)
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
 @pytest.mark.usefixtures("cpu_torch")
-def test_saved_on_two_ranks_and_resumed_on_two_three_and_one(tmp_path):
+def test_saves_survive_kills_and_resume_on_any_number_of_ranks(tmp_path):
     from dcp_samples import load
 
-    run(HERE / "dcp_ranks.py", tmp_path, CUDA_VISIBLE_DEVICES="")
+    output = run("-c", SCENARIOS, HERE, tmp_path, CUDA_VISIBLE_DEVICES="")
+    assert "headrace: a dcp.async_save failed" in output
 
     # With one rank, a machine that has one GPU runs the example with NCCL.
     with socket.create_server(("127.0.0.1", 0)) as unused:

@@ -2,11 +2,12 @@
 
 import collections
 import errno
+import gc
 import itertools
 import os
 import shutil
-import sys
 import threading
+import time
 import weakref
 
 import pytest
@@ -16,8 +17,17 @@ pytest.importorskip("torch")
 import torch.distributed.checkpoint as dcp
 
 import headrace as hr
-from dcp_samples import ALONE, fails_with, load, save, version, version_at
-from headrace.torch import _dcp_folder
+from dcp_samples import (
+    ALONE,
+    Interrupting,
+    fails_with,
+    fill_the_disk,
+    load,
+    save,
+    version,
+    version_at,
+)
+from headrace.torch import _dcp_folder, _dcp_staging
 from test_store_contract import make_store
 
 pytestmark = ALONE
@@ -25,49 +35,27 @@ pytestmark = ALONE
 LONG = 100
 
 
-class Interrupting(dcp.DefaultSavePlanner):
-    """Calls a function when the first item is about to be written."""
-
-    def __init__(self, function):
-        super().__init__()
-        self.calls = [function]
-
-    def resolve_data(self, item):
-        while self.calls:
-            self.calls.pop()()
-        return super().resolve_data(item)
+def test_torch_and_headrace_replace_each_others_checkpoints(tmp_path):
+    for number in (1, 3):
+        dcp.save(version(number), checkpoint_id=tmp_path)
+        assert version_at(tmp_path) == number
+        save(version(number + 1), tmp_path)
+        theirs = version(0)
+        dcp.load(theirs, checkpoint_id=tmp_path)
+        assert theirs["notes"]["step"] == version_at(tmp_path) == number + 1
+        assert len(os.listdir(tmp_path)) == 2
 
 
-def test_a_save_that_is_killed_at_any_line_leaves_a_whole_checkpoint(tmp_path):
-    dcp.save(version(1), checkpoint_id=tmp_path / "old")
-    (tmp_path / "old" / "notes.txt").write_text("mine")
-    (tmp_path / "old" / "__5_0-0123456789abcdef.distcp").write_text("of a killed save")
-    seen = []
-
-    def look(frame, event, argument):
-        """A kill leaves what the folder holds at that moment, as nothing more runs."""
-        if not frame.f_globals.get("__name__", "").startswith("headrace."):
-            return None
-        state = {(entry.name, entry.inode()) for entry in os.scandir(tmp_path / "old")}
-        if state not in seen:
-            seen.append(state)
-            shutil.copytree(tmp_path / "old", tmp_path / f"killed-{len(seen):02}")
-        return look
-
-    earlier = sys.gettrace()
-    sys.settrace(look)
-    try:
-        save(version(2), tmp_path / "old")
-    finally:
-        sys.settrace(earlier)
-    folders = sorted(tmp_path.glob("killed-*"))
-    numbers = [version_at(folder) for folder in folders]
-    assert numbers == sorted(numbers)
-    assert min(numbers.count(1), numbers.count(2)) >= 4
-    for folder in folders:
-        save(version(3), folder)
-        assert version_at(folder) == 3
-        assert sorted(name[:6] for name in os.listdir(folder)) == [".metad", "__0_0-", "notes."]
+@pytest.mark.parametrize("replacing", [False, True])
+def test_unfinished_saves_do_not_pile_up(tmp_path, monkeypatch, replacing):
+    if replacing:
+        save(version(1), tmp_path)
+    monkeypatch.setattr(_dcp_folder.Replacement, "publish", lambda *_: fill_the_disk())
+    for _ in range(3):
+        with fails_with(OSError, "the disk is full"):
+            save(version(2), tmp_path)
+    assert len(list(tmp_path.glob("*.distcp"))) == 1 + replacing
+    assert not replacing or version_at(tmp_path) == 1
 
 
 @pytest.mark.parametrize("kind", ["local", "s3"])
@@ -170,7 +158,10 @@ def test_the_checkpoint_is_the_state_as_of_the_call(tmp_path, placed, snapshot):
     assert rest["inside"][1][0].eq(1).all()
 
 
-def test_overlapping_saves_are_published_in_order(tmp_path):
+@pytest.mark.parametrize("finds_future", [True, False])
+def test_overlapping_saves_are_published_in_order(tmp_path, monkeypatch, finds_future):
+    if not finds_future:
+        monkeypatch.setattr(_dcp_staging, "_future_in", lambda _: None)
     seen = []
 
     def slowly():
@@ -184,7 +175,7 @@ def test_overlapping_saves_are_published_in_order(tmp_path):
         for n in (1, 2, 3)
     ]
     save(version(4), tmp_path)
-    assert [future.exception(0) for future in futures] == [None] * 3
+    assert [future.exception(LONG) for future in futures] == [None] * 3
     assert (seen, version_at(tmp_path)) == ([0, 1, 2], 4)
 
 
@@ -198,47 +189,40 @@ def test_a_kept_planner_does_not_keep_the_snapshot(tmp_path):
     assert (saving.exception(0), staged[0]()) == (None, None)
 
 
-def test_a_failed_save_warns_and_leaves_the_old_checkpoint(tmp_path):
-    def fail():
-        raise OSError(errno.ENOSPC, "the disk is full")
-
-    def save_and_wait():
-        saving = dcp.async_save(version(2), storage_writer=writer, planner=Interrupting(fail))
-        writer.close()
-        return saving
-
+def test_a_failed_save_is_logged_and_leaves_the_old_checkpoint(tmp_path, caplog):
     writer = hr.torch.CheckpointWriter(tmp_path)
     save(version(1), tmp_path)
-    with pytest.warns(RuntimeWarning, match="(?s)async_save failed.*the disk is full"):
-        saving = save_and_wait()
+    saving = dcp.async_save(version(2), storage_writer=writer, planner=Interrupting(fill_the_disk))
     with fails_with(OSError, "the disk is full"):
         saving.result()
+    writer.close()
+    del saving
+    gc.collect()
+    assert "dcp.async_save failed" in caplog.text
     assert version_at(tmp_path) == 1
     dcp.async_save(version(3), storage_writer=writer).result(LONG)
     assert (version_at(tmp_path), len(os.listdir(tmp_path))) == (3, 2)
 
 
-def test_the_import_is_lazy_and_a_normal_exit_waits_for_the_save(python, tmp_path):
-    python(
-        """
-        import sys, threading, warnings
-        import headrace as hr
+def test_the_next_save_raises_a_failure_that_was_dropped(tmp_path):
+    writer = hr.torch.CheckpointWriter(tmp_path)
+    planner = Interrupting(fill_the_disk)
+    saving = dcp.async_save(version(1), storage_writer=writer, planner=planner)
+    writer.close()
+    saving = weakref.ref(saving)
+    deadline = time.monotonic() + LONG
+    while saving() is not None and time.monotonic() < deadline:  # torch's thread holds it briefly.
+        time.sleep(0.01)
+    with pytest.raises(RuntimeError, match=r"(?s)has started, but.*the disk is full"):
+        dcp.async_save(version(2), storage_writer=writer)
+    writer.close()
+    assert version_at(tmp_path) == 2
 
-        assert "CheckpointReader" in dir(hr.torch)
-        assert "torch.distributed.checkpoint" not in sys.modules
-        import torch.distributed.checkpoint as dcp
-        from dcp_samples import version
 
-        class Late(dcp.DefaultSavePlanner):
-            def create_local_plan(self):
-                threading.Event().wait(0.5)
-                return super().create_local_plan()
-
-        warnings.filterwarnings("ignore", "torch.distributed is")
-        writer = hr.torch.CheckpointWriter(sys.argv[1])
-        dcp.async_save(version(1), storage_writer=writer, planner=Late())
-        """,
-        tmp_path,
-        timeout=110,
-    )
-    assert version_at(tmp_path) == 1
+def test_a_failed_save_whose_future_is_not_found_holds_nothing_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(_dcp_staging, "_future_in", lambda _: None)
+    writer = hr.torch.CheckpointWriter(tmp_path)
+    saving = dcp.async_save(version(1), storage_writer=writer, planner=Interrupting(fill_the_disk))
+    writer.close()
+    with fails_with(OSError, "the disk is full"):
+        saving.result(0)

@@ -74,22 +74,28 @@ class Replacement:
     are either the old checkpoint's or will never be published, and can go once it has published.
     """
 
-    def __init__(self, folder: _core.Location, rank: int | None) -> None:
+    def __init__(self, folder: _core.Location, rank: int | None, shared_id: str | None) -> None:
+        """Ranks that save together but without collectives have a `shared_id`."""
         self._folder = folder
         self._rank = rank
         self._claim = f".headrace-dcp-{'all' if rank is None else rank}-{secrets.token_hex(8)}"
         self._write(self._claim, b"")
         names = self._names()
-        if rank is not None and METADATA in names:
+        if rank is not None and (obstacle := self._obstacle(names, shared_id)):
             self._remove([self._claim])
             raise FileExistsError(
                 errno.EEXIST,
-                "loads would prefer it to a checkpoint saved with use_collectives=False",
-                folder.child(METADATA).name,
+                "a save with use_collectives=False cannot replace a checkpoint in one step, so "
+                "choose another folder or remove this one's files",
+                folder.child(obstacle).name,
             )
-        # Metadata goes before the data that it names.
-        old = self._matching(_RANK_METADATA, names) if rank is None else []
-        self._superseded = old + self._matching(_DATA, names) if self._stop_others(names) else []
+        self._superseded: list[str] = []
+        if self._stop_others(names):
+            # Metadata goes before the data that it names.
+            old = self._matching(_RANK_METADATA, names) if rank is None else []
+            self._superseded = old + self._matching(_DATA, names)
+            if folder.is_local and not old:
+                self._remove(self._of_unfinished_saves(names))
 
     def publish(self, metadata: bytes, files: Iterable[str]) -> None:
         """Makes this the folder's checkpoint. Its `files` must have been synced."""
@@ -118,6 +124,40 @@ class Replacement:
         _zarr_keys.sync_folder(path)
         return True
 
+    def _obstacle(self, names: list[str], shared_id: str | None) -> str | None:
+        """Another save's metadata, which would hide this rank's or could be mixed with it."""
+        if METADATA in names:
+            return METADATA
+        own, found = metadata_name(self._rank), sorted(filter(_RANK_METADATA.fullmatch, names))
+        if shared_id is None:
+            return next((name for name in found if name != own), None)
+        if own in found:
+            return own
+        # All are of one save, as no other gets past this. Faster ranks may have published already.
+        if found and shared_id.encode() not in read_whole(self._folder.child(found[0])):
+            return found[0]
+        return None
+
+    def _of_unfinished_saves(self, names: list[str]) -> set[str]:
+        """Their data must go first, or it could fill the disk and make every later save fail."""
+        ours = {name for name in self._matching(_DATA, names) if "-" in name}
+        if metadata_name(self._rank) not in names:
+            return ours if self._files_in_metadata() is None else set()
+        if not any(_CLAIM.fullmatch(name) for name in names if name != self._claim):
+            return set()
+        needed = self._files_in_metadata()
+        return ours - needed if needed and needed <= set(names) else set()
+
+    def _files_in_metadata(self) -> set[str] | None:
+        """None if there is no metadata. This needs no trust in the pickle."""
+        try:
+            data = read_whole(self._folder.child(metadata_name(self._rank)))
+        except FileNotFoundError:
+            return None
+        except PermissionError:
+            return set()
+        return {found[0] for found in _DATA.finditer(data.decode("latin-1"))}
+
     def _stop_others(self, names: list[str]) -> bool:
         """Returns false if this process may not remove files."""
         try:
@@ -140,11 +180,8 @@ class Replacement:
         with contextlib.suppress(PermissionError):
             return [name for name, _, is_folder in self._folder.list() if not is_folder]
         # Where listing is forbidden, the old metadata still tells its own files.
-        try:
-            old = read_whole(self._folder.child(metadata_name(self._rank)))
-        except (FileNotFoundError, PermissionError):
-            return []
-        return list({found[0] for found in _DATA.finditer(old.decode("latin-1"))})
+        files = self._files_in_metadata()
+        return [metadata_name(self._rank), *files] if files else []
 
     def _abandoned(self) -> list[str]:
         """What killed writers have left on a file system that has no unnamed files."""

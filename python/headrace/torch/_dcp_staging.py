@@ -6,7 +6,7 @@ import io
 import os
 import pickle
 import threading
-import warnings
+import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from types import FrameType, FunctionType
@@ -15,11 +15,15 @@ from typing import Any
 import torch
 from torch.distributed._shard.sharded_tensor import ShardedTensor
 
+from headrace import _background
 from headrace.torch._dcp_planners import arrived, is_plain
 from headrace.torch._snapshot import TensorSnapshot
 
 _Maker = Callable[[list[Any]], Any]
 """Makes one object of the copy, from the snapshot's tensors."""
+
+# How often a save without a future is asked whether it has ended. Any save takes longer.
+_POLL_SECONDS = 0.01
 
 _this_thread = threading.local()
 
@@ -36,6 +40,7 @@ class StagedState(Mapping[str, Any]):
         self._tensors: list[Any] = []
         self._state: dict[str, Any] | None = None
         self._lock = threading.Lock()
+        self.saving_thread: threading.Thread | None = None
 
     def __getitem__(self, key: str) -> Any:
         return self._assembled()[key]
@@ -59,6 +64,7 @@ class StagedState(Mapping[str, Any]):
     def _assembled(self) -> dict[str, Any]:
         with self._lock:
             if self._state is None:
+                self.saving_thread = threading.current_thread()
                 assert self._snapshot is not None
                 self._snapshot.wait()
                 # Unlike a view, a detached tensor keeps no base that would hold on to the memory.
@@ -158,38 +164,59 @@ def stage(state: Mapping[str, Any], snapshot: str) -> StagedState:
 def follow_save(caller: FrameType | None) -> None:
     """Takes note of the save that `async_save`, one of the callers, has just started.
 
-    torch tells a stager or a writer neither that a save has ended nor how, so this finds the
+    torch tells a stager or a writer neither that a save has ended nor how, so this looks for the
     future that `async_save` is about to return.
     """
-    staged = vars(_this_thread).pop("staged", lambda: None)()
-    while caller is not None and not _is_async_save(caller):
-        caller = caller.f_back
-    future = caller.f_locals.get("upload_future") if caller else None
-    if staged is not None and isinstance(future, concurrent.futures.Future):
-        ended = threading.Event()
-        _this_thread.earlier = os.getpid(), ended
-        future.add_done_callback(lambda done: _end(done, staged, ended))
+    staged = vars(_this_thread).pop("staged", None)
+    frames = list(_frames_of_torch(caller))
+    if staged is None or not frames:
+        return
+    if (future := _future_in(frames)) is not None:
+        _this_thread.earlier = os.getpid(), _follow_future(future, staged()).wait
+    else:
+        _this_thread.earlier = os.getpid(), lambda: _wait_without_future(staged)
+    _background.raise_dropped_failures()
 
 
 def wait_for_earlier_save() -> None:
     """Two saves at once would mix their collectives, and could be published in either order."""
-    process, ended = getattr(_this_thread, "earlier", (None, None))
-    if ended is not None and process == os.getpid():
-        ended.wait()
+    process, wait = getattr(_this_thread, "earlier", (None, None))
+    if wait is not None and process == os.getpid():
+        wait()
 
 
-def _is_async_save(frame: FrameType) -> bool:
-    module = frame.f_globals.get("__name__", "")
-    return frame.f_code.co_name == "async_save" and module.startswith("torch.")
+def _frames_of_torch(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        if str(frame.f_globals.get("__name__")).startswith("torch.distributed.checkpoint."):
+            yield frame
+        frame = frame.f_back
 
 
-def _end(
-    future: "concurrent.futures.Future[Any]", staged: StagedState, ended: threading.Event
-) -> None:
-    try:
-        staged.release()
-        # Whether anybody will ask torch's future cannot be known.
-        if not future.cancelled() and (error := future.exception()) is not None:
-            warnings.warn(f"dcp.async_save failed: {error}", RuntimeWarning, stacklevel=1)
-    finally:
-        ended.set()
+def _future_in(frames: list[FrameType]) -> object:
+    """None unless there is just one, as in every torch so far."""
+    values = (value for frame in frames for value in frame.f_locals.values())
+    futures = {value for value in values if type(value) is concurrent.futures.Future}
+    return futures.pop() if len(futures) == 1 else None
+
+
+def _follow_future(future: Any, staged: StagedState | None) -> threading.Event:
+    ended = threading.Event()
+
+    def at_end() -> None:
+        try:
+            if staged is not None:
+                staged.release()
+        finally:
+            ended.set()
+
+    _background.follow(future, "a dcp.async_save", at_end)
+    return ended
+
+
+def _wait_without_future(staged: "weakref.ref[StagedState]") -> None:
+    """A save has ended once torch has dropped its state, or the thread that used it is gone."""
+    while (state := staged()) is not None:
+        if state.saving_thread is not None and not state.saving_thread.is_alive():
+            return
+        del state
+        time.sleep(_POLL_SECONDS)

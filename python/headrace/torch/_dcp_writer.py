@@ -36,6 +36,7 @@ class _Save(threading.local):
     meta: Any
     rank: int
     uses_collectives: bool
+    shared_id: str | None
     replacement: _dcp_folder.Replacement
 
 
@@ -89,8 +90,9 @@ class CheckpointWriter(StorageWriter):  # type: ignore[misc]
         save.requested = None
         save.rank = kwargs.get("rank") or 0
         save.uses_collectives = kwargs.get("use_collectives", True)
-        if not save.uses_collectives and dist.is_initialized():
-            save.meta.save_id = _shared_save_id(save.folder)
+        save.shared_id = None
+        if not save.uses_collectives and dist.is_initialized() and dist.get_world_size() > 1:
+            save.meta.save_id = save.shared_id = _shared_save_id(save.folder)
 
     def prepare_local_plan(self, plan: Any) -> Any:
         _dcp_folder.make(self._save.folder)
@@ -100,7 +102,7 @@ class CheckpointWriter(StorageWriter):  # type: ignore[misc]
         # The plans say nothing of this save, since a planner may use them again for the next.
         save = self._save
         rank = None if save.uses_collectives else save.rank
-        save.replacement = _dcp_folder.Replacement(save.folder, rank)
+        save.replacement = _dcp_folder.Replacement(save.folder, rank, save.shared_id)
         return plans
 
     def write_data(self, plan: Any, planner: Any) -> Any:
@@ -165,8 +167,8 @@ def _resolve(item: Any, planner: Any, lends: bool) -> tuple[tuple[Any, Any], int
 
 
 def _shared_save_id(folder: _core.Location) -> str:
-    """The same on all ranks without a collective, so that a load can tell a mixture of saves."""
+    """The same on all ranks without a collective, so that they can tell older files."""
     store = dist.distributed_c10d._get_default_store()
     job = store.compare_set("headrace/job", "", uuid.uuid4().hex).decode()
     _saves_without_collectives[folder.name] += 1
-    return f"{_dcp_metadata.SHARED_SAVE_ID}{job}-{_saves_without_collectives[folder.name]}"
+    return f"{_dcp_metadata.SHARED_SAVE_ID}{_saves_without_collectives[folder.name]}-{job}"
