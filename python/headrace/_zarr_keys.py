@@ -1,27 +1,21 @@
 """Finding and removing the keys of a Zarr store, in a folder or on a server. The calls block."""
 
-import errno
-import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from headrace import _core
+from headrace import _core, _folders
 
 MISSING = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 """The ways in which a name is not a key."""
 
-UNPUBLISHED = ".headrace-????????????????.tmp"
 _DELETIONS_AT_ONCE = 32
-_MOST_FOLDERS_REMEMBERED = 1 << 16
-_CANNOT_BE_SYNCED = (errno.EACCES, errno.EINVAL, errno.ENOTSUP, errno.EROFS)
 
 
 def checked_key(key: str) -> str:
-    """Judges the name alone: a link that someone has put into the store is followed."""
-    if "\0" in key or any(part in ("", ".", "..") for part in key.split("/")):
+    if not _folders.is_inside(key):
         raise ValueError(
             f"{key!r} is no key inside the store: that is names between single slashes, "
             "none of them '.' or '..'"
@@ -32,18 +26,6 @@ def checked_key(key: str) -> str:
 def checked_folder(prefix: str) -> str:
     """The prefix with a slash at its end, or nothing for the root."""
     return checked_key(prefix.removesuffix("/")) + "/" if prefix else ""
-
-
-def sync_folder(folder: Path) -> None:
-    try:
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        if error.errno not in _CANNOT_BE_SYNCED:
-            raise OSError(error.errno, error.strerror, str(folder)) from None
 
 
 class Keys:
@@ -85,25 +67,10 @@ class LocalKeys(Keys):
     def __init__(self, root: _core.Location) -> None:
         super().__init__(root)
         self._path = Path(root.name)
-        self._durable: set[Path] = set()  # Folders whose names, and whose parents', are stored.
+        self._folders = _folders.DurableFolders()
 
     def prepare(self, key: str) -> None:
-        """Makes the key's folders durably. One that is there may be another writer's, unsynced."""
-        folder = (self._path / key).parent
-        if not folder.is_dir():
-            # Those that someone has removed have to be synced again.
-            self._durable.difference_update(
-                [f for f in (folder, *folder.parents) if not f.is_dir()]
-            )
-            folder.mkdir(parents=True, exist_ok=True)
-        synced = []
-        while folder not in self._durable and not os.path.ismount(folder):
-            sync_folder(folder.parent)
-            synced.append(folder)
-            folder = folder.parent
-        if len(self._durable) > _MOST_FOLDERS_REMEMBERED:
-            self._durable.clear()
-        self._durable.update(synced)
+        self._folders.make((self._path / key).parent)
 
     def remove_folder(self, folder: str) -> None:
         """The root itself stays, as it may be a link or a mount point."""
@@ -122,4 +89,4 @@ class LocalKeys(Keys):
             names = super()._list(folder, recursive)
         except MISSING:
             return []
-        return [name for name in names if not fnmatchcase(name.rpartition("/")[2], UNPUBLISHED)]
+        return [name for name in names if not fnmatchcase(Path(name).name, _folders.UNPUBLISHED)]

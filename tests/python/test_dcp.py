@@ -26,7 +26,7 @@ from dcp_samples import (
     version,
     version_at,
 )
-from headrace.torch import _dcp_filling, _dcp_reader, _dcp_writer
+from headrace.torch._dcp import _filling, _reader, _writer
 from test_store_contract import WRITABLE, make_store
 
 pytestmark = ALONE
@@ -200,7 +200,7 @@ def test_only_the_tensors_asked_for_are_read(tmp_path):
 
 
 def test_a_file_for_each_item_is_read_in_turns(tmp_path, monkeypatch):
-    monkeypatch.setattr(_dcp_reader, "_FILES_AT_ONCE", 2)
+    monkeypatch.setattr(_reader, "_FILES_AT_ONCE", 2)
     dcp.save(version(4), storage_writer=dcp.FileSystemWriter(tmp_path, single_file_per_rank=False))
     assert version_at(tmp_path) == 4
 
@@ -215,7 +215,7 @@ def test_a_planner_may_lend_one_buffer_for_every_read(tmp_path, device, monkeypa
         def commit_tensor(self, item, tensor):
             super().resolve_tensor(item).copy_(tensor * 2)
 
-    monkeypatch.setattr(_dcp_filling, "_PASSING_BYTES", 500)
+    monkeypatch.setattr(_filling, "_PASSING_BYTES", 500)
     save({str(n): torch.full((50,), float(n)) for n in range(10)}, tmp_path)
     state = load({str(n): torch.zeros(50, device=device) for n in range(10)}, tmp_path, Doubling())
     assert all(tensor.eq(2 * int(name)).all() for name, tensor in state.items())
@@ -231,7 +231,7 @@ def test_few_of_a_planners_temporaries_live_at_once(tmp_path, device, monkeypatc
             alive.append(sum(each() is not None for each in made))
             return data
 
-    monkeypatch.setattr(_dcp_writer, "_TEMPORARY_BYTES", 300)
+    monkeypatch.setattr(_writer, "_TEMPORARY_BYTES", 300)
     state = {str(n): torch.full((50,), float(n), device=device) for n in range(20)}
     save(state, tmp_path, Halving())
     assert 3 <= max(alive) <= 4

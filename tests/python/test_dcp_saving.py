@@ -27,7 +27,7 @@ from dcp_samples import (
     version,
     version_at,
 )
-from headrace.torch import _dcp_folder, _dcp_staging
+from headrace.torch._dcp import _folder, _staging
 from test_store_contract import make_store
 
 pytestmark = ALONE
@@ -50,7 +50,7 @@ def test_torch_and_headrace_replace_each_others_checkpoints(tmp_path):
 def test_unfinished_saves_do_not_pile_up(tmp_path, monkeypatch, replacing):
     if replacing:
         save(version(1), tmp_path)
-    monkeypatch.setattr(_dcp_folder.Replacement, "publish", lambda *_: fill_the_disk())
+    monkeypatch.setattr(_folder.Replacement, "publish", lambda *_: fill_the_disk())
     for _ in range(3):
         with fails_with(OSError, "the disk is full"):
             save(version(2), tmp_path)
@@ -117,7 +117,7 @@ def test_a_folder_that_may_not_be_listed_is_tidied_by_its_metadata(tmp_path, mon
     def forbidden(_):
         raise PermissionError
 
-    monkeypatch.setattr(_dcp_folder._core.Location, "list", forbidden)
+    monkeypatch.setattr(_folder._core.Location, "list", forbidden)
     for number in (1, 2):
         save(version(number), tmp_path)
     assert (version_at(tmp_path), len(os.listdir(tmp_path))) == (2, 2)
@@ -161,7 +161,7 @@ def test_the_checkpoint_is_the_state_as_of_the_call(tmp_path, placed, snapshot):
 @pytest.mark.parametrize("finds_future", [True, False])
 def test_overlapping_saves_are_published_in_order(tmp_path, monkeypatch, finds_future):
     if not finds_future:
-        monkeypatch.setattr(_dcp_staging, "_future_in", lambda _: None)
+        monkeypatch.setattr(_staging, "_future_in", lambda _: None)
     seen = []
 
     def slowly():
@@ -220,7 +220,7 @@ def test_the_next_save_raises_a_failure_that_was_dropped(tmp_path):
 
 
 def test_a_failed_save_whose_future_is_not_found_holds_nothing_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(_dcp_staging, "_future_in", lambda _: None)
+    monkeypatch.setattr(_staging, "_future_in", lambda _: None)
     writer = hr.torch.CheckpointWriter(tmp_path)
     saving = dcp.async_save(version(1), storage_writer=writer, planner=Interrupting(fill_the_disk))
     writer.close()

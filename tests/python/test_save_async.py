@@ -308,6 +308,7 @@ def test_an_open_file(target):
         ({"location": "hf://owner/model/w.safetensors"}, OSError, "writ|read"),
     ],
 )
+@pytest.mark.usefixtures("loopback_only")
 def test_bad_arguments_raise_at_the_call(tmp_path, target, arguments, error, words):
     with pytest.raises(error, match=words):
         hr.safetensors.save_async(**{"tensors": state(1), "location": target} | arguments)

@@ -8,13 +8,13 @@ from headrace.torch._save import save
 from headrace.torch._save_async import save_async
 
 if TYPE_CHECKING:
-    from headrace.torch._dcp_reader import CheckpointReader
-    from headrace.torch._dcp_writer import CheckpointWriter
+    from headrace.torch._dcp._reader import CheckpointReader
+    from headrace.torch._dcp._writer import CheckpointWriter
 
 __all__ = ["CheckpointReader", "CheckpointWriter", "load", "save", "save_async"]
 
 # Imported on first use, as torch.distributed.checkpoint is slow to import and not in every torch.
-_LAZY_CLASSES = {"CheckpointReader": "_dcp_reader", "CheckpointWriter": "_dcp_writer"}
+_LAZY_CLASSES = {"CheckpointReader": "_dcp._reader", "CheckpointWriter": "_dcp._writer"}
 
 
 def __getattr__(name: str) -> object:

@@ -15,9 +15,9 @@ from typing import Any
 from torch.distributed.checkpoint import metadata as schema
 from torch.distributed.checkpoint.filesystem import _StorageInfo
 
-from headrace import _core, _zarr_keys
-from headrace.torch import _dcp_folder
-from headrace.torch._dcp_pickles import AllowList, names_of
+from headrace import _core, _folders
+from headrace.torch._dcp import _folder
+from headrace.torch._dcp._pickles import AllowList, names_of
 
 SHARED_SAVE_ID = "headrace-"
 """Begins the `save_id` of ranks that saved without collectives, which is then the same on all."""
@@ -52,7 +52,7 @@ class Item:
 
 def read(location: _core.Location, added: list[str], rank: int | None) -> tuple[Any, str]:
     """The metadata, and a text that is the same for all ranks that have read the same save."""
-    data = _dcp_folder.read_whole(location)
+    data = _folder.read_whole(location)
     with _without_collections():
         AllowList([*added, *_NAMES]).check_pickle(data, location.name)
         try:
@@ -105,7 +105,9 @@ class Items:
         if not isinstance(file, str):
             raise ValueError("no file holds it")
         if file not in self._checked_files:
-            self._checked_files.add(_inside_folder(file))
+            if not _folders.is_inside(file):
+                raise ValueError(f"its file {file!r} is not inside the checkpoint's folder")
+            self._checked_files.add(file)
         offset, length = getattr(place, "offset", None), getattr(place, "length", None)
         if type(offset) is not int or type(length) is not int or offset < 0 or length < 0:
             raise ValueError(f"its offset is {offset!r} and its length {length!r}")
@@ -159,13 +161,6 @@ def _without_collections() -> Iterator[None]:
         yield
     finally:
         gc.enable()
-
-
-def _inside_folder(file: str) -> str:
-    try:
-        return _zarr_keys.checked_key(file)
-    except ValueError:
-        raise ValueError(f"its file {file!r} is not inside the checkpoint's folder") from None
 
 
 def _check(metadata: Any) -> None:

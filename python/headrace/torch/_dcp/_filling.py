@@ -10,9 +10,9 @@ from torch.distributed.checkpoint._extension import ExtensionRegistry
 
 from headrace import _core
 from headrace.torch import _archive, _load
-from headrace.torch._dcp_metadata import Item
-from headrace.torch._dcp_pickles import AllowList
-from headrace.torch._dcp_planners import has_default, in_groups, is_plain
+from headrace.torch._dcp._metadata import Item
+from headrace.torch._dcp._pickles import AllowList
+from headrace.torch._dcp._planners import has_default, in_groups, is_plain
 
 # What cannot be read straight into its place passes through this much host memory at a time, which
 # is enough to keep a disk or a bucket busy.

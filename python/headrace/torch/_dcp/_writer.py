@@ -16,8 +16,9 @@ from torch.distributed.checkpoint.planner import WriteItemType
 from torch.distributed.checkpoint.storage import WriteResult
 
 from headrace import _core, _pickling, _snapshot, _types
-from headrace.torch import _dcp_folder, _dcp_metadata, _dcp_staging, _save
-from headrace.torch._dcp_planners import arrived, completed, has_default, in_groups
+from headrace.torch import _save
+from headrace.torch._dcp import _folder, _metadata, _staging
+from headrace.torch._dcp._planners import arrived, completed, has_default, in_groups
 
 # A rank begins another file once it holds this much that was made only to be saved. That is little
 # of a GPU's memory, and enough that a file's sync costs little beside its writing.
@@ -37,7 +38,7 @@ class _Save(threading.local):
     rank: int
     uses_collectives: bool
     shared_id: str | None
-    replacement: _dcp_folder.Replacement
+    replacement: _folder.Replacement
 
 
 class CheckpointWriter(StorageWriter):  # type: ignore[misc]
@@ -66,10 +67,10 @@ class CheckpointWriter(StorageWriter):  # type: ignore[misc]
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: _types.Path) -> bool:
-        return _dcp_folder.is_location(checkpoint_id, writable=True)
+        return _folder.is_location(checkpoint_id, writable=True)
 
     def reset(self, checkpoint_id: _types.Path | None = None) -> None:
-        _dcp_staging.wait_for_earlier_save()
+        _staging.wait_for_earlier_save()
         folder = self._folder
         if checkpoint_id and checkpoint_id != folder.name:
             folder = self._writable(checkpoint_id)
@@ -77,7 +78,7 @@ class CheckpointWriter(StorageWriter):  # type: ignore[misc]
 
     def storage_meta(self) -> Any:
         """This is the first that torch asks in a save, before it sets up the planner."""
-        _dcp_staging.wait_for_earlier_save()
+        _staging.wait_for_earlier_save()
         folder = self._save.requested or self._folder
         self._save.meta = StorageMeta(checkpoint_id=folder.name, save_id=str(uuid.uuid4()))
         return self._save.meta
@@ -86,7 +87,7 @@ class CheckpointWriter(StorageWriter):  # type: ignore[misc]
         save = self._save
         if not hasattr(save, "meta"):
             self.storage_meta()
-        save.folder = _dcp_folder.pinned(save.requested or self._folder, self._options)
+        save.folder = _folder.pinned(save.requested or self._folder, self._options)
         save.requested = None
         save.rank = kwargs.get("rank") or 0
         save.uses_collectives = kwargs.get("use_collectives", True)
@@ -95,14 +96,14 @@ class CheckpointWriter(StorageWriter):  # type: ignore[misc]
             save.meta.save_id = save.shared_id = _shared_save_id(save.folder)
 
     def prepare_local_plan(self, plan: Any) -> Any:
-        _dcp_folder.make(self._save.folder)
+        _folder.make(self._save.folder)
         return plan
 
     def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
         # The plans say nothing of this save, since a planner may use them again for the next.
         save = self._save
         rank = None if save.uses_collectives else save.rank
-        save.replacement = _dcp_folder.Replacement(save.folder, rank, save.shared_id)
+        save.replacement = _folder.Replacement(save.folder, rank, save.shared_id)
         return plans
 
     def write_data(self, plan: Any, planner: Any) -> Any:
@@ -111,7 +112,7 @@ class CheckpointWriter(StorageWriter):  # type: ignore[misc]
         resolved = (_resolve(item, planner, lends) for item in plan.items)
         results = []
         for number, group in enumerate(in_groups(resolved, _TEMPORARY_BYTES)):
-            name = _dcp_folder.new_data_name(self._save.rank, number)
+            name = _folder.new_data_name(self._save.rank, number)
             places = _save.write_items(
                 [data for _, data in group], self._save.folder.child(name), {}
             )
@@ -134,18 +135,18 @@ class CheckpointWriter(StorageWriter):  # type: ignore[misc]
 
     def stage(self, state_dict: Mapping[str, Any]) -> Mapping[str, Any]:
         """The state as it is now, once this thread's earlier `async_save` has ended."""
-        return _dcp_staging.stage(state_dict, self._snapshot)
+        return _staging.stage(state_dict, self._snapshot)
 
     def synchronize_staging(self) -> None:
         """Waits for nothing: the snapshot is ordered in the stream, so the state may change."""
-        _dcp_staging.follow_save(inspect.currentframe())
+        _staging.follow_save(inspect.currentframe())
 
     def close(self) -> None:
         """Waits for this thread's last `async_save`. The writer can still be used."""
-        _dcp_staging.wait_for_earlier_save()
+        _staging.wait_for_earlier_save()
 
     def _writable(self, location: _types.Path) -> _core.Location:
-        folder = _dcp_folder.located(location, self._options)
+        folder = _folder.located(location, self._options)
         if not folder.can_write:
             raise ValueError(f"{folder.name} cannot be written: only folders and buckets can")
         return folder
@@ -171,4 +172,4 @@ def _shared_save_id(folder: _core.Location) -> str:
     store = dist.distributed_c10d._get_default_store()
     job = store.compare_set("headrace/job", "", uuid.uuid4().hex).decode()
     _saves_without_collectives[folder.name] += 1
-    return f"{_dcp_metadata.SHARED_SAVE_ID}{_saves_without_collectives[folder.name]}-{job}"
+    return f"{_metadata.SHARED_SAVE_ID}{_saves_without_collectives[folder.name]}-{job}"

@@ -14,10 +14,10 @@ from torch.distributed.checkpoint.planner import LoadItemType
 from torch.distributed.checkpoint.planner_helpers import _create_chunk_list
 
 from headrace import _core, _pickling, _types
-from headrace.torch import _dcp_filling, _dcp_folder, _dcp_metadata
-from headrace.torch._dcp_metadata import Item
-from headrace.torch._dcp_pickles import AllowList, names_of
-from headrace.torch._dcp_planners import completed, has_default
+from headrace.torch._dcp import _filling, _folder, _metadata
+from headrace.torch._dcp._metadata import Item
+from headrace.torch._dcp._pickles import AllowList, names_of
+from headrace.torch._dcp._planners import completed, has_default
 
 # An eighth of the usual limit on descriptors. A checkpoint may have a file for every item.
 _FILES_AT_ONCE = 128
@@ -35,7 +35,7 @@ class CheckpointReader(StorageReader):  # type: ignore[misc]
     def __init__(self, location: _types.Path, *, allow: Iterable[Any] = (), **options: Any) -> None:
         self._options = options
         self._allow = names_of(allow)
-        self._folder = _dcp_folder.located(location, options)
+        self._folder = _folder.located(location, options)
         self.reset()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -49,13 +49,13 @@ class CheckpointReader(StorageReader):  # type: ignore[misc]
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: _types.Path) -> bool:
-        return _dcp_folder.is_location(checkpoint_id, writable=False)
+        return _folder.is_location(checkpoint_id, writable=False)
 
     def reset(self, checkpoint_id: _types.Path | None = None) -> None:
         if checkpoint_id and checkpoint_id != self.checkpoint_id:
-            self._folder = _dcp_folder.located(checkpoint_id, self._options)
+            self._folder = _folder.located(checkpoint_id, self._options)
         self._pinned = self._folder
-        self._source = self._folder.child(_dcp_folder.METADATA).name
+        self._source = self._folder.child(_folder.METADATA).name
         self._version = ""
         self._failure: Exception | None = None
 
@@ -90,7 +90,7 @@ class CheckpointReader(StorageReader):  # type: ignore[misc]
 
     def read_data(self, plan: Any, planner: Any) -> Any:
         self._check_covered(plan, planner)
-        items = _dcp_metadata.Items(self._metadata, self._source)
+        items = _metadata.Items(self._metadata, self._source)
         by_file: dict[str, list[tuple[Any, Item]]] = {}
         for request in plan.items:
             item = items.find(request.storage_index)
@@ -100,7 +100,7 @@ class CheckpointReader(StorageReader):  # type: ignore[misc]
         for start in range(0, len(names), _FILES_AT_ONCE):
             with self._opened(names[start : start + _FILES_AT_ONCE]) as files:
                 reads = [
-                    _dcp_filling.Read(request, item, file)
+                    _filling.Read(request, item, file)
                     for name, file in files.items()
                     for request, item in by_file[name]
                 ]
@@ -108,9 +108,9 @@ class CheckpointReader(StorageReader):  # type: ignore[misc]
         return completed(None)
 
     def _read_metadata(self, rank: int | None) -> Any:
-        self._pinned = _dcp_folder.pinned(self._folder, self._options)
-        location = self._pinned.child(_dcp_folder.metadata_name(rank))
-        metadata, self._version = _dcp_metadata.read(location, self._allow, rank)
+        self._pinned = _folder.pinned(self._folder, self._options)
+        location = self._pinned.child(_folder.metadata_name(rank))
+        metadata, self._version = _metadata.read(location, self._allow, rank)
         metadata.storage_meta.load_id = str(uuid.uuid4())
         self._source = location.name
         return metadata
@@ -132,9 +132,7 @@ class CheckpointReader(StorageReader):  # type: ignore[misc]
         if not has_default(planner, DefaultLoadPlanner, "create_local_plan", "create_global_plan"):
             return
         entries = self._metadata.state_dict_metadata
-        partial = [
-            name for name in planner.state_dict if _dcp_metadata.is_partial(entries.get(name))
-        ]
+        partial = [name for name in planner.state_dict if _metadata.is_partial(entries.get(name))]
         planned: Counter[str] = Counter()
         for request in plan.items if partial else ():
             planned[request.dest_index.fqn] += request.lengths.numel()
@@ -142,7 +140,7 @@ class CheckpointReader(StorageReader):  # type: ignore[misc]
             tensor = planner.state_dict[name]
             if hasattr(tensor, "device_mesh") and tensor.device_mesh.get_coordinate() is None:
                 continue
-            if planned[name] < (needed := _dcp_metadata.volume(_create_chunk_list(tensor))):
+            if planned[name] < (needed := _metadata.volume(_create_chunk_list(tensor))):
                 raise ValueError(
                     f"{self._source} has only {planned[name]} of the {needed} elements of {name!r} "
                     "that this rank needs"
@@ -171,7 +169,7 @@ class CheckpointReader(StorageReader):  # type: ignore[misc]
             cause = f"{self._source} names a file that is missing, or a save has since replaced it"
             raise FileNotFoundError(error.errno, cause, location.name) from None
 
-    def _read(self, reads: list[_dcp_filling.Read], planner: Any) -> None:
+    def _read(self, reads: list[_filling.Read], planner: Any) -> None:
         sizes = {file: file.size for file in {read.file for read in reads}}
         for read in reads:
             if (end := read.item.offset + read.item.length) > sizes[read.file]:
@@ -182,5 +180,5 @@ class CheckpointReader(StorageReader):  # type: ignore[misc]
         values = [read for read in reads if read.request.type == LoadItemType.BYTE_IO]
         tensors = [read for read in reads if read.request.type != LoadItemType.BYTE_IO]
         if values:
-            _dcp_filling.load_values(values, planner, AllowList(self._allow))
-        _dcp_filling.load_tensors(tensors, planner)
+            _filling.load_values(values, planner, AllowList(self._allow))
+        _filling.load_tensors(tensors, planner)

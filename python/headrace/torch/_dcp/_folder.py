@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from headrace import _core, _zarr_keys
+from headrace import _core, _folders
 
 METADATA = ".metadata"
 
@@ -63,7 +63,7 @@ def read_whole(location: _core.Location) -> bytes:
 
 def make(folder: _core.Location) -> None:
     if folder.is_local:
-        _zarr_keys.LocalKeys(folder).prepare(METADATA)
+        _folders.DurableFolders().make(Path(folder.name))
 
 
 class Replacement:
@@ -121,7 +121,7 @@ class Replacement:
             os.replace(path / new, path / name)
         except FileNotFoundError:
             return False
-        _zarr_keys.sync_folder(path)
+        _folders.sync(path)
         return True
 
     def _obstacle(self, names: list[str], shared_id: str | None) -> str | None:
@@ -188,7 +188,7 @@ class Replacement:
         if not self._folder.is_local or self._rank is not None:
             return []
         path, names = Path(self._folder.name), []
-        for file in path.glob(_zarr_keys.UNPUBLISHED):
+        for file in path.glob(_folders.UNPUBLISHED):
             with contextlib.suppress(FileNotFoundError):
                 if (path / METADATA).stat().st_mtime - file.stat().st_mtime > _ABANDONED_SECONDS:
                     names.append(file.name)

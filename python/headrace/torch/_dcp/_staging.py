@@ -16,7 +16,7 @@ import torch
 from torch.distributed._shard.sharded_tensor import ShardedTensor
 
 from headrace import _background
-from headrace.torch._dcp_planners import arrived, is_plain
+from headrace.torch._dcp._planners import arrived, is_plain
 from headrace.torch._snapshot import TensorSnapshot
 
 _Maker = Callable[[list[Any]], Any]

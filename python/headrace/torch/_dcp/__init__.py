@@ -1,0 +1,1 @@
+"""The storage reader and writer for `torch.distributed.checkpoint`."""
