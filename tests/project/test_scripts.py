@@ -30,6 +30,7 @@ def test_the_python_example_reads_a_file(root, tool, tmp_path):
         ("scripts/gpu-check --out", "--out needs a value"),
         ("scripts/gpu-check --limit soon", "soon"),
         ("scripts/gpu-check --wheels absent", "not a folder"),
+        ("scripts/gpu-check --debs absent", "not a folder"),
     ],
 )
 def test_wrong_arguments_are_refused(root, tmp_path, command, named):
