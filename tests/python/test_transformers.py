@@ -329,6 +329,24 @@ def test_a_damaged_shard_is_named(models):
         hr.transformers.from_pretrained(models.auto(), folder)
 
 
+@pytest.mark.parametrize("kwargs", [{}, {"dtype": "float32", "device_map": {"": "disk"}}])
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+def test_damage_is_named_where_transformers_meets_it_first(models, name, kwargs, tmp_path):
+    models.build().config.save_pretrained(tmp_path)
+    edit_json(tmp_path / "config.json", dtype=None)
+    (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\nsize 12345\n")
+    with pytest.raises(ValueError, match=f"{name}.*Git LFS pointer"):
+        hr.transformers.from_pretrained(models.auto(), tmp_path, offload_folder=tmp_path, **kwargs)
+
+
+@pytest.mark.parametrize(("text", "cause"), [('{"weight_', "JSON"), ("{}", "weight_map")])
+def test_a_damaged_index_is_named(models, text, cause):
+    folder = models.save(max_shard_size="40KB")
+    (folder / "model.safetensors.index.json").write_text(text)
+    with pytest.raises(ValueError, match=f"index.json.*{cause}"):
+        hr.transformers.from_pretrained(models.auto(), folder)
+
+
 def test_an_error_of_the_model_is_not_tried_again(models, monkeypatch):
     fail = Mock(side_effect=TypeError("the model's own"))
     folder = models.save()

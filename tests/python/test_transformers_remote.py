@@ -1,6 +1,8 @@
 """hr.transformers on folders in stores, and with a transformers whose internals have moved."""
 
+import errno
 import gc
+import shutil
 import sys
 import uuid
 from itertools import product
@@ -10,6 +12,7 @@ import pytest
 import headrace as hr
 from hub_samples import cache_fixture, hub_fixture  # noqa: F401
 from tiny_models import (
+    assert_same_model,
     edit_json,
     logits_of,
     models_fixture,  # noqa: F401
@@ -225,6 +228,47 @@ def test_an_object_that_changes_during_the_load(models, server, prefix, tmp_path
     server.fault("change", target="model.safetensors", offset=2 << 20)
     with pytest.raises(OSError, match="changed"):
         hr.transformers.from_pretrained(models.auto(), url)
+
+
+@pytest.mark.parametrize("layers", [2, 3])
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_save_while_the_model_is_built(models, server, prefix, is_remote, layers):
+    folder, new = models.save(), models.save()
+    models.build(num_hidden_layers=layers).save_pretrained(new)
+    location = upload(server, folder, prefix) if is_remote else str(folder)
+
+    class SavedMeanwhile(models.transformers.LlamaForCausalLM):
+        def __init__(self, config):
+            super().__init__(config)
+            upload(server, shutil.copytree(new, folder, dirs_exist_ok=True), prefix)
+
+    if layers == 2:
+        model = hr.transformers.from_pretrained(SavedMeanwhile, location)
+        assert_same_model(model, SavedMeanwhile.from_pretrained(new))
+        return
+    with pytest.raises(OSError, match=f"{location}/config.json' changed") as raised:
+        hr.transformers.from_pretrained(SavedMeanwhile, location)
+    assert raised.value.errno == errno.ESTALE
+
+
+def test_shards_that_are_replaced_between_their_downloads(
+    models, server, prefix, monkeypatch, tmp_path
+):
+    from headrace.transformers import _remote_folder
+
+    old, new = tmp_path / "old", tmp_path / "new"
+    for folder in (old, new):
+        models.build(vocab_size=20000).save_pretrained(folder, max_shard_size="3MB")
+    url, download = upload(server, old, prefix), _remote_folder._download
+
+    def download_and_replace(remote, path):
+        download(remote, path)
+        if "-00001-" in path.name:
+            upload(server, new, prefix)
+
+    monkeypatch.setattr(_remote_folder, "_download", download_and_replace)
+    with pytest.raises(OSError, match=r"-00002-.*changed"):
+        hr.transformers.from_pretrained(models.auto(), url, device_map={"": "disk"})
 
 
 @pytest.mark.parametrize("where", ["index", "config", "subfolder"])

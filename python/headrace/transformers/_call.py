@@ -1,17 +1,21 @@
 """One call of `from_pretrained`: where it joins transformers, and when it stands back."""
 
+import json
 import os
-from collections.abc import Sequence
-from contextlib import closing
+import pickle
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 import transformers.integrations
+from safetensors import SafetensorError
 
 from headrace import _core
 from headrace.transformers import _turns
+from headrace.transformers._descriptions import Descriptions
 from headrace.transformers._patches import Original, Target, handling
 from headrace.transformers._remote_folder import RemoteFolder
 from headrace.transformers._weights import (
@@ -46,6 +50,9 @@ _READ_FILE = Target(_MODELING, "load_state_dict", "read_file", ("checkpoint_file
 _FIND_FILES = Target(
     "transformers.utils.hub", "cached_files", "find_files", ("path_or_repo_id", "filenames")
 )
+_READ_INDEX = Target(_MODELING, "get_checkpoint_shard_files", "read_index", ("index_filename",))
+# What safetensors and torch raise for a damaged file, naming neither it nor the damage.
+_READING_ERRORS = (SafetensorError, pickle.UnpicklingError, EOFError, OSError, RuntimeError)
 
 
 class Call:
@@ -55,11 +62,13 @@ class Call:
         _PLACE_TENSOR,
         _READ_FILE,
         _FIND_FILES,
+        _READ_INDEX,
     )
 
     def __init__(self, options: dict[str, Any], folder: RemoteFolder | None = None) -> None:
         self._options = options
         self._folder = folder
+        self._descriptions = Descriptions(self._read_again)
         self._reached_weights = False
         self._stands_back = False
 
@@ -84,7 +93,10 @@ class Call:
     def load_weights(self, original: Original) -> Any:
         self._reached_weights = True
         with _turns.yielding():
-            return original() if self._stands_back else self._load_weights(original)
+            if not self._stands_back:
+                return self._load_weights(original)
+            self._descriptions.require_unchanged()
+            return original()
 
     def plan_tensor(self, original: Original) -> Any:
         """transformers calls this for every tensor that it wants, before it waits for any."""
@@ -102,13 +114,15 @@ class Call:
         """transformers looks at the stored types if the configuration names none."""
         path = os.fspath(original["checkpoint_file"])
         if self._folder is None or not self._folder.is_remote(path):
-            return original()
+            with self._naming_damage([path]):
+                return original()
         with _turns.yielding():
             if original["map_location"] == "meta" and (weights := self._open([path])):
                 with closing(weights):
                     tensors = weights.meta_tensors()
                 # The first float counts, and safetensors lists its tensors by name.
                 return dict(sorted(tensors.items())) if path.endswith(".safetensors") else tensors
+            self._folder.fetch_weights()  # Together, so that they are of one version.
             self._folder.fetch_paths([path])
         return original()
 
@@ -117,7 +131,24 @@ class Call:
             if self._folder is not None and str(original["path_or_repo_id"]) == self._folder.path:
                 for name in original["filenames"]:
                     self._folder.fetch_if_stored(os.path.join(original["subfolder"] or "", name))
+            paths = original()
+        for path in map(os.fspath, filter(None, paths or ())):
+            if os.path.basename(path) in ("config.json", "adapter_config.json"):
+                self._descriptions.remember(path)
+        return paths
+
+    def read_index(self, original: Original) -> Any:
+        path = os.fspath(original["index_filename"])
+        if not os.path.isfile(path):
             return original()
+        self._descriptions.remember(path)
+        try:
+            return original()
+        except (json.JSONDecodeError, UnicodeDecodeError) as error:
+            problem = f"is not valid JSON in UTF-8 ({error})"
+        except KeyError as error:
+            problem = f"has no {error}"
+        raise ValueError(f"cannot load '{path}': the index {problem}")
 
     def _load_weights(self, original: Original) -> Any:
         files = original["checkpoint_files"] or []
@@ -130,13 +161,34 @@ class Call:
             _note(obstacle or "they are not plain tensors in a zip archive")
             if self._folder is not None:
                 self._folder.fetch_paths(files)
-            return original()
+            self._descriptions.require_unchanged()
+            with self._naming_damage(files):
+                return original()
         with closing(weights):
+            self._descriptions.require_unchanged()
             weights.expect_ties(getattr(original["model"], "all_tied_weights_keys", {}))
             result = original(state_dict=dict(weights.tensors))
         if weights.went_through_host:
             _note("it did not say where each tensor goes", "took the weights through the host")
         return result
+
+    @contextmanager
+    def _naming_damage(self, files: Sequence[str]) -> Iterator[None]:
+        try:
+            yield
+        except _READING_ERRORS:
+            for file in map(os.fspath, files):
+                if file.endswith((".safetensors", ".bin")) and (weights := self._open([file])):
+                    weights.close()
+            raise
+
+    def _read_again(self, path: str) -> bytes:
+        if self._folder is not None and Path(path).is_relative_to(self._folder.path):
+            with _core.open(self._folder.location_of(path)) as remote:
+                content = bytearray(remote.size)
+                remote.read(content)
+                return bytes(content)
+        return Path(path).read_bytes()
 
     def _open(self, files: Sequence[str]) -> Weights | None:
         return open_weights([self._locate(file) for file in files], files[0])

@@ -13,7 +13,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -78,12 +78,10 @@ class RemoteFolder:
         return self._location.child(self._name_of(path))
 
     def fetch_paths(self, paths: Iterable[str]) -> None:
-        for path in filter(self.is_remote, paths):
-            self._fetch(self._name_of(path))
+        self._fetch(*map(self._name_of, filter(self.is_remote, paths)))
 
     def fetch_weights(self) -> None:
-        for name in self._weights:
-            self._fetch(name)
+        self._fetch(*self._weights)
 
     def fetch_small_files(self, except_suffixes: tuple[str, ...] = ()) -> None:
         for folder in {"", self._subfolder}:
@@ -118,10 +116,11 @@ class RemoteFolder:
         try:
             yield
         except Exception as error:
-            error.args = tuple(
-                each.replace(self.path, self._name.rstrip("/")) if isinstance(each, str) else each
-                for each in error.args
-            )
+            error.args = tuple(map(self._renamed, error.args))
+            if isinstance(error, OSError):
+                for field in ("strerror", "filename"):
+                    if (text := getattr(error, field)) is not None:
+                        setattr(error, field, self._renamed(text))
             raise
         if self._failure is not None:
             raise self._failure
@@ -138,6 +137,9 @@ class RemoteFolder:
             for module in modules:
                 weakref.finalize(module, id, self._temporary)  # This only holds a reference.
 
+    def _renamed(self, text: Any) -> Any:
+        return text.replace(self.path, self._name.rstrip("/")) if isinstance(text, str) else text
+
     def _fill(self) -> None:
         for name in _CONFIGS:
             self.fetch_if_stored(self._inside(name))
@@ -148,9 +150,8 @@ class RemoteFolder:
             self._add_weights(found)
         else:
             # The shards that transformers' ranks save for themselves have no index.
-            for name in self._listing(self._subfolder) or ():
-                if posixpath.basename(name).startswith("shard-") and name.endswith(".safetensors"):
-                    self._fetch(name)
+            names = self._listing(self._subfolder) or ()
+            self._fetch(*(name for name in names if Path(name).match("shard-*.safetensors")))
         if any(name.endswith("adapter_config.json") for name in self._fetched):
             for name in filter(self._has, map(self._inside, _ADAPTERS)):
                 self._add_weights(name)
@@ -227,10 +228,17 @@ class RemoteFolder:
             if not is_folder and name not in ("", ".", "..") and "/" not in name
         }
 
-    def _fetch(self, name: str) -> None:
-        if name not in self._fetched:
-            _download(self._location.child(name), self._local_file(name))
-            self._fetched.add(name)
+    def _fetch(self, *names: str) -> None:
+        """All are opened first, as an open object gives the version that it had then, or raises."""
+        with ExitStack() as stack:
+            files = {
+                name: stack.enter_context(_core.open(self._location.child(name)))
+                for name in dict.fromkeys(names)
+                if name not in self._fetched
+            }
+            for name, file in files.items():
+                _download(file, self._local_file(name))
+                self._fetched.add(name)
 
     def _local_file(self, name: str) -> Path:
         path = Path(self.path, self._checked(name))
@@ -254,10 +262,10 @@ def _file_of(module: str) -> str:
     return module.strip(".").replace(".", "/") + ".py"
 
 
-def _download(source: _core.Location, path: Path) -> None:
+def _download(remote: _core.File, path: Path) -> None:
     """In one transfer, which the store's checksum then covers."""
     try:
-        with _core.open(source) as remote, path.open("w+b") as local:
+        with path.open("w+b") as local:
             if size := remote.size:
                 # A full disk would otherwise kill the process as it writes to the mapping.
                 os.posix_fallocate(local.fileno(), 0, size)
