@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import json
+import pickle
 import sys
 
 import numpy as np
@@ -258,6 +259,13 @@ def test_a_slice_outlives_its_file_and_owns_its_memory(stored, cpu_torch):
     for index in (0, S[:, 1], S[0, [1]], S[True, 0]):
         assert cube[index].untyped_storage().nbytes() == cube[index].nbytes
         assert cube[index].equal(cpu_torch.from_numpy(arrays()["cube"])[index])
+
+
+def test_an_open_file_says_why_it_cannot_be_pickled(stored):
+    with layer.safe_open(stored, "np") as file:
+        for each in (file, file.get_slice(file.keys()[0])):
+            with pytest.raises(TypeError, match="open it in each process"):
+                pickle.dumps(each)
 
 
 def test_errors_are_of_the_same_types(stored, tmp_path, cpu_torch):

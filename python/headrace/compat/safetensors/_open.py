@@ -4,7 +4,7 @@ import errno
 import importlib
 import os
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from headrace import _checkpoint, _plain_arrays
 from headrace.compat.safetensors import _targets
@@ -30,6 +30,12 @@ class _Source:
         self.metadata = found[1]
         self.tensors = _checkpoint.to_info(found).tensors
         self._readers: list[_checkpoint.Reader] = []
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"cannot pickle the open file '{self.name}' or a slice of it: "
+            "pass its name, and open it in each process"
+        )
 
     def find(self, name: str) -> _checkpoint.TensorInfo:
         if (tensor := self.tensors.get(require_str(name, "a tensor's name"))) is None:
