@@ -14,7 +14,7 @@ import os
 import threading
 import urllib.parse
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple
 
 from headrace import _core
@@ -114,6 +114,7 @@ class _Save:
         self, location: _core.Location, suffix: str, nbytes: int, write: Callable[[], None]
     ) -> None:
         self.file_name, self.nbytes = _file_name(location, suffix), nbytes
+        self.places = _places(location)
         self._location = location.name
         self.listed, self.ended = threading.Event(), threading.Event()
         self._write = write
@@ -148,8 +149,13 @@ _unseen: dict[int, _Failure] = {}
 """By the numbers of their futures."""
 
 
-def anchored(location: Any, options: dict[str, Any]) -> _core.Location:
-    """Checks the arguments of a save, and gives what they name now, whatever `chdir` follows."""
+def anchored(
+    location: Any, options: dict[str, Any], follows: Callable[[str, str], bool] = lambda *_: True
+) -> _core.Location:
+    """Checks a save's arguments, and gives what they name now, whatever `chdir` or `ln` follows.
+
+    `follows` tells whether a save to a link is the same as one to its target.
+    """
     located = _core.Location(location, **options)
     if isinstance(location, _core.File) and (location.closed or location.mode == "r"):
         raise ValueError(f"cannot save '{located.name}': the file is not open for writing")
@@ -157,8 +163,9 @@ def anchored(location: Any, options: dict[str, Any]) -> _core.Location:
         _core.open(located, "w")  # This raises the store's own reason.
     if located.is_open or not located.is_local or not located.name:
         return located
-    # A link to a file stays, as its name tells the format.
     name = located.name
+    if os.path.islink(name) and follows(name, target := os.path.realpath(name)):
+        name = target
     folder, last = (name, "") if os.path.isdir(name) else os.path.split(name)
     return _core.Location(os.path.join(os.path.realpath(folder), last), **options)
 
@@ -217,6 +224,18 @@ def wait_for(location: Any, options: dict[str, Any], *, file_suffix: str = "") -
                 save.ended.wait()
 
 
+def wait_before_load(locations: Iterable[Any], options: dict[str, Any]) -> None:
+    """Wait for the saves to these places, to their folders, and to the files in them."""
+    if saves := list(_saves):
+        places = {place for each in locations for place in _places(_core.Location(each, **options))}
+        folders = set(map(os.path.dirname, places))
+        for save in saves:
+            if any(
+                p in places or p in folders or os.path.dirname(p) in places for p in save.places
+            ):
+                save.ended.wait()
+
+
 def guard_exit_of_worker() -> None:
     """A forked worker of `multiprocessing` is about to call `os._exit`, which runs no handlers."""
     leave = os._exit
@@ -245,6 +264,15 @@ def _file_name(location: _core.Location, suffix: str) -> str | None:
         return urllib.parse.unquote(location.name).rpartition("/")[2].casefold() or None
     path = os.path.realpath(location.name)
     return None if os.path.isdir(path) else os.path.basename(path).casefold()
+
+
+def _places(location: _core.Location) -> set[str]:
+    """Its full name and that of its target, as a save to a folder replaces the links in it."""
+    name = location.name
+    if not location.is_local:
+        return {name.rstrip("/")}
+    folder, last = os.path.split(name)
+    return {os.path.join(os.path.realpath(folder), last), os.path.realpath(name)}
 
 
 def _wait_for_room(nbytes: int) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any, NamedTuple, SupportsIndex
 
-from headrace import _core, _frameworks, _plain_arrays, _progress, _types
+from headrace import _background, _core, _frameworks, _plain_arrays, _progress, _types
 
 Location = _types.Path | _core.File
 Locations = Location | Iterable[Location]
@@ -149,7 +149,9 @@ def open_safetensors(
     **options: Any,
 ) -> Checkpoint:
     """With `names`, the shards that an index gives none of them stay closed."""
-    return Checkpoint(_core.safetensors_open(listed(location), options, variant, names))
+    locations = listed(location)
+    _background.wait_before_load(locations, options)
+    return Checkpoint(_core.safetensors_open(locations, options, variant, names))
 
 
 def to_info(found: Sequence[Any]) -> Info:

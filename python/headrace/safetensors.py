@@ -10,6 +10,7 @@ A folder stands for the checkpoint that transformers, diffusers or PEFT would lo
 `progress` is True for a bar on standard error, or a function of the bytes moved and their total.
 """
 
+import functools
 from collections.abc import Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -39,9 +40,9 @@ _SUFFIX = ".safetensors"
 
 def info(location: _Locations, *, variant: str | None = None, **options: Any) -> Info:
     """The metadata, and each tensor's type, shape and place. Reads only the headers."""
-    return _checkpoint.to_info(
-        _core.safetensors_info(_checkpoint.listed(location), options, variant)
-    )
+    locations = _checkpoint.listed(location)
+    _background.wait_before_load(locations, options)
+    return _checkpoint.to_info(_core.safetensors_info(locations, options, variant))
 
 
 def load(
@@ -191,7 +192,7 @@ def save_async(
     of their calls.
     """
     _snapshot.check_kind(snapshot)
-    where = _background.anchored(location, options)
+    where = _background.anchored(location, options, functools.partial(_are_alike, shard_bytes))
     rows = _sources(tensors, stream)
     # A framework's copy would not wait for `stream`, and would no longer be tied.
     if stream is None and not tied_once:
@@ -217,6 +218,13 @@ def _sources(tensors: Mapping[str, Any], after: object) -> list[tuple[str, Any]]
         scalar = _plain_arrays.is_a(tensor, "numpy", "generic")
         rows.append((name, tensor.__array__() if scalar else _plain_arrays.resolved(tensor, after)))
     return rows
+
+
+def _are_alike(shard_bytes: int | str | None, link: str, target: str) -> bool:
+    """The name tells the format, and a link to an index is replaced rather than followed."""
+    if shard_bytes is not None and link.endswith(_SUFFIX):
+        return False
+    return not (link.endswith(".json") or target.endswith(".json"))
 
 
 def _in_group(

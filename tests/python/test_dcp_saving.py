@@ -226,3 +226,35 @@ def test_a_failed_save_whose_future_is_not_found_holds_nothing_up(tmp_path, monk
     writer.close()
     with fails_with(OSError, "the disk is full"):
         saving.result(0)
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+def test_a_background_save_stays_in_the_folder_that_a_link_led_to(tmp_path, by_id):
+    latest, moved = tmp_path / "latest", threading.Event()
+
+    class Late(dcp.DefaultSavePlanner):
+        def set_up_planner(self, state_dict, storage_meta=None, is_coordinator=False):
+            moved.wait(LONG)
+            super().set_up_planner(state_dict, storage_meta, is_coordinator)
+
+    for number in (1, 2):
+        save(version(number), tmp_path / str(number))
+    latest.symlink_to("1")
+    writer = hr.torch.CheckpointWriter(tmp_path / "unused" if by_id else latest)
+    dcp.async_save(
+        version(3), checkpoint_id=latest if by_id else None, storage_writer=writer, planner=Late()
+    )
+    latest.unlink()
+    latest.symlink_to("2")
+    threading.Timer(0.1, moved.set).start()
+    # The load waits for the save.
+    assert (version_at(tmp_path / "1"), version_at(tmp_path / "2")) == (3, 2)
+
+
+@pytest.mark.parametrize("pattern", [".metadata", "*.distcp"])
+def test_text_in_place_of_a_file_is_shown(tmp_path, pattern):
+    save(version(1), tmp_path)
+    (file,) = tmp_path.glob(pattern)
+    file.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n")
+    with fails_with(ValueError, file.name, "git-lfs"):
+        version_at(tmp_path)

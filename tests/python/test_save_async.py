@@ -305,7 +305,7 @@ def test_an_open_file(target):
         ({"stream": "current"}, TypeError, "stream"),
         ({"colour": "red"}, TypeError, "colour"),
         ({"location": 3}, TypeError, "int"),
-        ({"location": "hf://owner/model/w.safetensors"}, OSError, "writ|read"),
+        ({"location": "hf://owner/model/w.safetensors", "anonymous": True}, OSError, "writ|read"),
     ],
 )
 @pytest.mark.usefixtures("loopback_only")
@@ -439,3 +439,55 @@ def test_a_fork_and_ctrl_c(python, tmp_path, target):
     """
     python(code, tmp_path)
     assert (value_in(target), value_in(tmp_path / "child.safetensors")) == (1, 3)
+
+
+@pytest.mark.parametrize("first", ["1.safetensors", "blob"])
+def test_a_link_that_is_moved_after_the_call_harms_no_other_checkpoint(tmp_path, target, first):
+    other = tmp_path / "2.safetensors"
+    hr.safetensors.save(state(2), other)
+    hr.safetensors.save(state(1), tmp_path / first)
+    target.symlink_to(first)
+    with slow_save():
+        future = hr.safetensors.save_async(state(3), target)
+        target.unlink()
+        target.symlink_to(other)
+    future.result(PATIENCE)
+    assert (value_in(tmp_path / first), value_in(other)) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("saved", "asked"),
+    [
+        ("model.safetensors", "model.safetensors"),
+        ("model.safetensors", "alias.safetensors"),
+        ("model.safetensors", ""),
+        ("", "model.safetensors"),
+    ],
+)
+def test_a_load_waits_for_the_saves_to_its_place(tmp_path, saved, asked):
+    (tmp_path / "alias.safetensors").symlink_to("model.safetensors")
+    hr.safetensors.save(state(1), tmp_path / "model.safetensors")
+    with slow_save() as release:
+        hr.safetensors.save_async(state(2), tmp_path / saved)
+        threading.Timer(MOMENT, release.set).start()
+        assert value_in(tmp_path / asked) == 2
+
+
+def test_a_load_from_elsewhere_does_not_wait(tmp_path, target):
+    hr.safetensors.save(state(1), target)
+    (tmp_path / "run").mkdir()
+    with slow_save():
+        futures = [
+            hr.safetensors.save_async(state(2), tmp_path / n) for n in ("run", f"run/{NAME}")
+        ]
+        assert in_thread(lambda: value_in(target)).result(PATIENCE / 2) == 1
+    assert [future.result(PATIENCE) for future in futures] == [None, None]
+
+
+def test_a_load_from_a_bucket_waits_too(request):
+    store = make_store("s3", request)
+    location = f"{store.root}/{NAME}"
+    with slow_save() as release:
+        hr.safetensors.save_async(state(1), location, **store.options)
+        threading.Timer(MOMENT, release.set).start()
+        assert list(loaded(location, **store.options)["w"]) == [1] * 5

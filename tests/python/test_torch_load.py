@@ -330,3 +330,14 @@ def test_a_file_that_changes_during_the_load_raises(put):
     with pytest.raises(OSError, match="changed") as raised:
         hr.torch.load(location, progress=lambda *_: os.utime(location, (1, 1)))
     assert raised.value.errno == errno.ESTALE
+
+
+def test_a_file_with_a_control_character_in_its_name(tmp_path):
+    torch.save(STATE, path := tmp_path / "a\x01b.pt")
+    assert_same(hr.torch.load(path), STATE)
+
+
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_the_encoding_of_python_2s_strings(put, compression):
+    path = put(rezipped(saved(0), {"data.pkl": b"\x80\x02U\x01\xe9."}, compression=compression))
+    assert hr.torch.load(path, encoding="latin1") == "\xe9"

@@ -215,3 +215,27 @@ def test_safetensors_of_views(device, tmp_path, snapshot):
         tensor.untyped_storage().fill_(0)
     future.result(PATIENCE)
     assert (tmp_path / "saved").read_bytes() == (tmp_path / "expected").read_bytes()
+
+
+def test_latest_is_the_checkpoint_that_it_named_at_the_call(tmp_path, target):
+    latest, other = tmp_path / "latest", tmp_path / "other.pt"
+    hr.torch.save(1, target)
+    hr.torch.save(2, other)
+    latest.symlink_to(target)
+    with slow_save() as release:
+        hr.torch.save_async(3, latest)
+        latest.unlink()
+        latest.symlink_to(other)
+        threading.Timer(0.1, release.set).start()
+        assert (hr.torch.load(target), hr.torch.load(other)) == (3, 2)
+
+
+def test_only_the_blocking_save_takes_a_file_object(target):
+    state = {"weight": torch.arange(5.0)}
+    with target.open("wb") as file:
+        with pytest.raises(TypeError, match="file object"):
+            hr.torch.save_async(state, file)
+        with pytest.raises(TypeError, match="route"):
+            hr.torch.save(state, file, route="direct")
+        hr.torch.save(state, file)
+    assert_same(loaded(target), state)

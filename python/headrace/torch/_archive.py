@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from headrace import _checkpoint, _core
+from headrace import _background, _checkpoint, _core
 from headrace.torch import _unpickling
 
 
@@ -25,7 +25,9 @@ def open_items(
 
 def open_state_dicts(locations: Iterable[Any], **options: Any) -> _checkpoint.Checkpoint | None:
     """None, with a note in the report, unless each file is a dict of plain tensors."""
-    core, left_out = _core.torch_open_state_dicts(list(locations), options)
+    listed = list(locations)
+    _background.wait_before_load(listed, options)
+    core, left_out = _core.torch_open_state_dicts(listed, options)
     for name, reason in left_out.items():
         _core.note(f"torch: '{name}' is unpickled as a whole, because {reason}")
     if left_out or _unpickling.swaps_bytes_by_default():

@@ -1,12 +1,13 @@
 """Loading what `torch.save` wrote."""
 
 import io
+import os
 import pickle
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import IO, Any
 
-from headrace import _core, _progress, _types
+from headrace import _background, _core, _progress, _types
 from headrace.torch import _unpickling
 
 torch = _unpickling.torch
@@ -18,6 +19,7 @@ def load(
     *,
     weights_only: bool | None = True,
     mmap: bool | None = None,
+    encoding: str = "utf-8",
     progress: bool | _progress.OnProgress = False,
     **options: Any,
 ) -> Any:
@@ -32,7 +34,7 @@ def load(
             "weights_only cannot be turned off: allow the classes that you trust with "
             "torch.serialization.safe_globals, or use torch.load"
         )
-    is_open = isinstance(location, _core.File) or hasattr(location, "read")
+    is_open = hasattr(location, "read") and not isinstance(location, os.PathLike)
     if is_open and options:
         raise TypeError(f"an open file takes no options, but got {', '.join(options)}")
     source: Any = location
@@ -40,12 +42,13 @@ def load(
         name = getattr(location, "name", None)
         title = f"'{name}'" if isinstance(name, str) else f"a {type(location).__name__}"
         _core.note(f"torch: torch.load read {title}, because it is a file object")
-        return _load_with_torch(source, title, map_location)
+        return _load_with_torch(source, title, map_location, encoding)
+    _background.wait_before_load([location], options)
     with (
         nullcontext(source) if is_open else _core.open(source, "r", **options) as file,
         _progress.reporting(progress, "Loading") as report,
     ):
-        return load_item(file, 0, None, map_location, report)
+        return load_item(file, 0, None, map_location, report, encoding)
 
 
 def load_item(
@@ -54,26 +57,30 @@ def load_item(
     length: int | None,
     map_location: Any = None,
     report: _progress.OnProgress | None = None,
+    encoding: str = "utf-8",
 ) -> Any:
     """The same for an archive that lies in a part of a file, or without a length in all of it."""
     archive = _core.TorchArchive(file, offset, length)
     obstacle = archive.obstacle or _unpickling.obstacle()
     if not obstacle:
-        return _load_archive(archive, map_location, report)
+        return _load_archive(archive, map_location, report, encoding)
     _core.note(f"torch: torch.load read '{file.location}', because {obstacle}")
     with file.reader() as reader:
         reader.seek(offset)
         stream = reader if length is None else io.BytesIO(reader.read(length))
-        return _load_with_torch(stream, archive.title, map_location)
+        return _load_with_torch(stream, archive.title, map_location, encoding)
 
 
-def _load_with_torch(stream: Any, title: str, map_location: Any) -> Any:
+def _load_with_torch(stream: Any, title: str, map_location: Any, encoding: str) -> Any:
     with _naming(title, map_location) as mapping:
-        return torch.load(stream, mapping, weights_only=True, mmap=False)
+        return torch.load(stream, mapping, weights_only=True, mmap=False, encoding=encoding)
 
 
 def _load_archive(
-    archive: _core.TorchArchive, map_location: Any, report: _progress.OnProgress | None
+    archive: _core.TorchArchive,
+    map_location: Any,
+    report: _progress.OnProgress | None,
+    encoding: str,
 ) -> Any:
     with _naming(archive.title, None):
         _unpickling.require_allowed(archive.globals())
@@ -90,7 +97,8 @@ def _load_archive(
     def unpickle(storages: Mapping[str, Any]) -> None:
         with _naming(archive.title, map_location) as mapping:
             records = _unpickling.Records(archive.pickle(), storages, places)
-            results.append(_unpickling.unpickle(records, mapping, storages if overlaps else {}))
+            placed = storages if overlaps else {}
+            results.append(_unpickling.unpickle(records, mapping, placed, encoding))
             _refuse_growth(storages, places)
 
     if overlaps:

@@ -1,8 +1,9 @@
 """Writing the archives of `torch.save`."""
 
 import functools
+import os
 from collections.abc import Sequence
-from typing import Any
+from typing import IO, Any
 
 import torch
 
@@ -16,7 +17,7 @@ _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 def save(
     obj: object,
-    location: Path | _core.File,
+    location: Path | _core.File | IO[bytes],
     *,
     after: object = None,
     progress: bool | _progress.OnProgress = False,
@@ -24,12 +25,24 @@ def save(
 ) -> None:
     """Write what `torch.save` would, from the host or a GPU, to a path or a URL, and sync it.
 
-    If the call fails or is killed, the location holds the old file or the new one.
+    If the call fails or is killed, the location holds the old file or the new one. A Python file
+    object is left to `torch.save`.
     """
-    _background.wait_for(location, options)
+    target: Any = location
+    if is_file_object(target):
+        if options or after is not None:
+            raise TypeError(f"a file object takes no {', '.join(options) or 'after'}")
+        _core.note(f"torch: torch.save wrote a {type(target).__name__}, as it is a file object")
+        torch.save(obj, target)
+        return
+    _background.wait_for(target, options)
     pickle, records = _whole(obj)
     with _progress.reporting(progress, "Saving") as report:
-        write_archive(pickle, records, location, options, after, report)
+        write_archive(pickle, records, target, options, after, report)
+
+
+def is_file_object(location: object) -> bool:
+    return hasattr(location, "write") and not isinstance(location, _core.File | os.PathLike)
 
 
 def write_archive(

@@ -5,7 +5,7 @@ from typing import Any
 from headrace import _background, _core, _snapshot
 from headrace._types import Path
 from headrace.torch._pickling import pickled
-from headrace.torch._save import storage_alignment, write_archive
+from headrace.torch._save import is_file_object, storage_alignment, write_archive
 
 
 def save_async(
@@ -19,6 +19,10 @@ def save_async(
     save was dropped with a failure that nobody saw, this one starts and RuntimeError says so.
     """
     _snapshot.check_kind(snapshot)
+    if is_file_object(location):
+        raise TypeError(
+            "save_async takes no file object, which it could not publish: pass its path"
+        )
     where = _background.anchored(location, options)
     pickle, storages = pickled(obj)
     alignment = storage_alignment()

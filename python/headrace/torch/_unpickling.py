@@ -50,11 +50,13 @@ class Records:
         return ""
 
 
-def unpickle(records: Records, map_location: Any, placed: Mapping[str, Any]) -> Any:
+def unpickle(
+    records: Records, map_location: Any, placed: Mapping[str, Any], encoding: str = "utf-8"
+) -> Any:
     """`placed` has the storages whose sizes are checked and whose devices are final."""
     module = SimpleNamespace(Unpickler=_unpickler_over(dict(placed)))
     return torch.serialization._load(
-        records, map_location, module, encoding="utf-8", **_strictness()
+        records, map_location, module, encoding=encoding, **_strictness()
     )
 
 

@@ -33,6 +33,15 @@ constexpr std::uint64_t usual_extra_fields = 128;
              formats::quote(start.substr(0, 12)));
 }
 
+/// torch names the folder after the file, and libzip takes such a name for damage.
+bool folder_has_control_character(std::string_view start) {
+  constexpr std::size_t name_in_header = 30;
+  const std::string_view name = start.substr(std::min(start.size(), name_in_header));
+  const std::size_t length = name.find('/');
+  return length != std::string_view::npos && name.substr(length + 1).starts_with(pickle_record) &&
+         std::ranges::any_of(name.substr(0, length), [](unsigned char c) { return c < ' '; });
+}
+
 bool is_known_version(std::string_view text) {
   unsigned version = 0;
   std::from_chars(text.data(), text.data() + text.size(), version);
@@ -48,6 +57,9 @@ std::optional<Listing> Survey::advance(KnownDirectories& directories) {
     if (!excerpts_.need(excerpts_.size() - length, length) || !start) return {};
     if (formats::is_old_torch_file(*start)) return Listing{"it has the format of before torch 1.6"};
     if (!start->starts_with("PK\x03\x04")) refuse_other_format(*start);
+    if (folder_has_control_character(*start)) {
+      return Listing{"the name of its folder has a control character"};
+    }
     auto records = directories.read(excerpts_);
     if (!records) return {};
     records_ = *std::move(records);

@@ -13,11 +13,13 @@ from typing import Any
 from headrace import _core, _folders
 
 METADATA = ".metadata"
+SHOWN_BYTES = 42  # The first line of a Git LFS pointer.
 
 # Stock torch's data files have no tag.
 _DATA = re.compile(r"__(\d+)_\d+(?:-[0-9a-f]{16})?\.distcp")
 _RANK_METADATA = re.compile(r"__(\d+)\.metadata")
 _CLAIM = re.compile(r"(\.headrace-dcp-(all|\d+)-[0-9a-f]{16})(?:\.new)?")
+_TEXT = re.compile(rb"[\s!-~]+")
 # An unpublished file may belong to a write under way, unless it has been left alone for this long.
 _ABANDONED_SECONDS = 3600
 
@@ -61,6 +63,12 @@ def read_whole(location: _core.Location) -> bytes:
         return bytes(memoryview(data)[: file.read(data)])
 
 
+def odd_start(start: bytes) -> str:
+    """For a message: text where a pickle or an archive belongs, such as a Git LFS pointer."""
+    shown = start[:SHOWN_BYTES]
+    return f", and starts with {shown.decode()!r}" if _TEXT.fullmatch(shown) else ""
+
+
 def make(folder: _core.Location) -> None:
     if folder.is_local:
         _folders.DurableFolders().make(Path(folder.name))
@@ -101,9 +109,8 @@ class Replacement:
         """Makes this the folder's checkpoint. Its `files` must have been synced."""
         if not self._replace_metadata(metadata):
             self._remove([*files, f"{self._claim}.new"])
-            raise OSError(
-                errno.EBUSY, "a later save to this folder has stopped this one", self._folder.name
-            )
+            cause = "a later save to this folder has stopped this one, or the folder was removed"
+            raise OSError(errno.EBUSY, cause, self._folder.name)
         self._remove([*self._superseded, *self._abandoned(), self._claim])
 
     def _replace_metadata(self, metadata: bytes) -> bool:

@@ -54,7 +54,10 @@ def read(location: _core.Location, added: list[str], rank: int | None) -> tuple[
     """The metadata, and a text that is the same for all ranks that have read the same save."""
     data = _folder.read_whole(location)
     with _without_collections():
-        AllowList([*added, *_NAMES]).check_pickle(data, location.name)
+        try:
+            AllowList([*added, *_NAMES]).check_pickle(data, location.name)
+        except ValueError as error:
+            raise ValueError(f"{error}{_folder.odd_start(data)}") from None
         try:
             metadata = _Unpickler(io.BytesIO(data)).load()
             _check(metadata)

@@ -14,7 +14,7 @@ from torch.distributed.checkpoint.planner import LoadItemType
 from torch.distributed.checkpoint.planner_helpers import _create_chunk_list
 
 from headrace import _core, _pickling, _types
-from headrace.torch._dcp import _filling, _folder, _metadata
+from headrace.torch._dcp import _filling, _folder, _metadata, _staging
 from headrace.torch._dcp._metadata import Item
 from headrace.torch._dcp._pickles import AllowList, names_of
 from headrace.torch._dcp._planners import completed, has_default
@@ -108,6 +108,7 @@ class CheckpointReader(StorageReader):  # type: ignore[misc]
         return completed(None)
 
     def _read_metadata(self, rank: int | None) -> Any:
+        _staging.wait_for_earlier_save()
         self._pinned = _folder.pinned(self._folder, self._options)
         location = self._pinned.child(_folder.metadata_name(rank))
         metadata, self._version = _metadata.read(location, self._allow, rank)
@@ -173,9 +174,11 @@ class CheckpointReader(StorageReader):  # type: ignore[misc]
         sizes = {file: file.size for file in {read.file for read in reads}}
         for read in reads:
             if (end := read.item.offset + read.item.length) > sizes[read.file]:
+                start = bytearray(_folder.SHOWN_BYTES)
+                start = start[: read.file.read(start)]
                 raise ValueError(
                     f"{read.subject} ends at byte {end} according to {self._source}, but the file "
-                    f"has only {sizes[read.file]}"
+                    f"has only {sizes[read.file]} bytes{_folder.odd_start(bytes(start))}"
                 )
         values = [read for read in reads if read.request.type == LoadItemType.BYTE_IO]
         tensors = [read for read in reads if read.request.type != LoadItemType.BYTE_IO]

@@ -31,7 +31,9 @@ _this_thread = threading.local()
 class StagedState(Mapping[str, Any]):
     """A state as it was. The first look at it waits for the snapshot, on the thread that saves."""
 
-    def __init__(self, state: Mapping[str, Any], snapshot: str) -> None:
+    def __init__(self, state: Mapping[str, Any], snapshot: str, begin: Callable[[], None]) -> None:
+        """That first look also calls `begin`."""
+        self._begin = begin
         self._pickle = io.BytesIO()
         separator = _Separator(self._pickle)
         separator.dump(dict(state))
@@ -65,6 +67,7 @@ class StagedState(Mapping[str, Any]):
         with self._lock:
             if self._state is None:
                 self.saving_thread = threading.current_thread()
+                self._begin()
                 assert self._snapshot is not None
                 self._snapshot.wait()
                 # Unlike a view, a detached tensor keeps no base that would hold on to the memory.
@@ -154,9 +157,14 @@ class _Assembler(pickle.Unpickler):
         return self._objects[index]
 
 
-def stage(state: Mapping[str, Any], snapshot: str) -> StagedState:
-    wait_for_earlier_save()
-    staged = StagedState(state, snapshot)
+def arguments_of_save(caller: FrameType | None) -> Mapping[str, Any]:
+    """Those of `async_save`, if it is one of the callers. It tells its stager none of them."""
+    frames = (frame for frame in _frames_of_torch(caller) if frame.f_code.co_name == "async_save")
+    return next((dict(frame.f_locals) for frame in frames), {})
+
+
+def stage(state: Mapping[str, Any], snapshot: str, begin: Callable[[], None]) -> StagedState:
+    staged = StagedState(state, snapshot, begin)
     _this_thread.staged = weakref.ref(staged)
     return staged
 

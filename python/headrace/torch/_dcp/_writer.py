@@ -33,6 +33,7 @@ class _Save(threading.local):
     """The state of a save. torch runs each on one thread, and several may share a writer."""
 
     requested: _core.Location | None = None
+    as_of_call: _core.Location | None = None
     folder: _core.Location
     meta: Any
     rank: int
@@ -71,10 +72,7 @@ class CheckpointWriter(StorageWriter):  # type: ignore[misc]
 
     def reset(self, checkpoint_id: _types.Path | None = None) -> None:
         _staging.wait_for_earlier_save()
-        folder = self._folder
-        if checkpoint_id and checkpoint_id != folder.name:
-            folder = self._writable(checkpoint_id)
-        self._folder = self._save.requested = folder
+        self._folder = self._save.requested = self._named(checkpoint_id)
 
     def storage_meta(self) -> Any:
         """This is the first that torch asks in a save, before it sets up the planner."""
@@ -87,8 +85,9 @@ class CheckpointWriter(StorageWriter):  # type: ignore[misc]
         save = self._save
         if not hasattr(save, "meta"):
             self.storage_meta()
-        save.folder = _folder.pinned(save.requested or self._folder, self._options)
-        save.requested = None
+        folder = save.as_of_call or save.requested or self._folder
+        save.folder = _folder.pinned(folder, self._options)
+        save.requested = save.as_of_call = None
         save.rank = kwargs.get("rank") or 0
         save.uses_collectives = kwargs.get("use_collectives", True)
         save.shared_id = None
@@ -135,7 +134,11 @@ class CheckpointWriter(StorageWriter):  # type: ignore[misc]
 
     def stage(self, state_dict: Mapping[str, Any]) -> Mapping[str, Any]:
         """The state as it is now, once this thread's earlier `async_save` has ended."""
-        return _staging.stage(state_dict, self._snapshot)
+        _staging.wait_for_earlier_save()
+        folder = self._folder_of_call(_staging.arguments_of_save(inspect.currentframe()))
+        return _staging.stage(
+            state_dict, self._snapshot, lambda: setattr(self._save, "as_of_call", folder)
+        )
 
     def synchronize_staging(self) -> None:
         """Waits for nothing: the snapshot is ordered in the stream, so the state may change."""
@@ -144,6 +147,18 @@ class CheckpointWriter(StorageWriter):  # type: ignore[misc]
     def close(self) -> None:
         """Waits for this thread's last `async_save`. The writer can still be used."""
         _staging.wait_for_earlier_save()
+
+    def _folder_of_call(self, arguments: Mapping[str, Any]) -> _core.Location | None:
+        """A link such as "latest" may lead to another checkpoint by the time the save begins."""
+        if arguments.get("storage_writer") is not self or "checkpoint_id" not in arguments:
+            return None
+        return _folder.pinned(self._named(arguments["checkpoint_id"]), self._options)
+
+    def _named(self, checkpoint_id: _types.Path | None) -> _core.Location:
+        folder = self._folder
+        if checkpoint_id and checkpoint_id != folder.name:
+            return self._writable(checkpoint_id)
+        return folder
 
     def _writable(self, location: _types.Path) -> _core.Location:
         folder = _folder.located(location, self._options)
