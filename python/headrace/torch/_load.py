@@ -72,8 +72,10 @@ def load_item(
 
 
 def _load_with_torch(stream: Any, title: str, map_location: Any, encoding: str) -> Any:
+    # torch warns of the keyword even where it has its default.
+    keywords = {} if encoding == "utf-8" else {"encoding": encoding}
     with _naming(title, map_location) as mapping:
-        return torch.load(stream, mapping, weights_only=True, mmap=False, encoding=encoding)
+        return torch.load(stream, mapping, weights_only=True, mmap=False, **keywords)
 
 
 def _load_archive(
