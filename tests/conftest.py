@@ -1,5 +1,6 @@
 """Fixtures for every Python test: the package, the command and the project's structure."""
 
+import ctypes
 import os
 from pathlib import Path
 
@@ -21,6 +22,9 @@ os.environ |= {
     "CLOUDSDK_CONFIG": os.devnull,
     "NO_GCE_CHECK": "true",
 }
+# Whichever library of this name comes first stays, and importing torch would bring NVIDIA's.
+if "fake_cuda" in os.environ.get("LD_LIBRARY_PATH", ""):
+    ctypes.CDLL("libcufile.so.0")
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,3 @@
-import ctypes
 import fcntl
 import os
 import subprocess
@@ -12,10 +11,6 @@ import pytest
 import headrace as hr
 from raw_cuda import Gpu
 from samples import SAMPLE
-
-# Whichever library of this name comes first stays, and importing torch would bring NVIDIA's.
-if "fake_cuda" in os.environ.get("LD_LIBRARY_PATH", ""):
-    ctypes.CDLL("libcufile.so.0")
 
 
 @pytest.fixture(autouse=True)

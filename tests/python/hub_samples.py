@@ -28,6 +28,7 @@ def hub_fixture(loopback_only, monkeypatch, cache):
     monkeypatch.setenv("HF_HOME", str(cache.parent))
     if importlib.util.find_spec("huggingface_hub"):  # It has read the variables only once.
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
+        monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", str(cache.parent / "token"))
     yield hub
     hub.close()
 

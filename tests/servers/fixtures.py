@@ -34,7 +34,7 @@ def refusing_url():
 
 
 @pytest.fixture
-def loopback_only(monkeypatch, refusing_url):
+def loopback_only(monkeypatch, refusing_url, tmp_path_factory):
     """Hides the developer's proxies, AWS account and trust store, and sends S3 to a closed port."""
     for name in list(os.environ):
         if name.startswith("AWS_") or name.lower().endswith("_proxy") or name in TRUST:
@@ -47,7 +47,7 @@ def loopback_only(monkeypatch, refusing_url):
         if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HF_ENDPOINT", refusing_url)
-    monkeypatch.setenv("HF_HOME", os.devnull)
+    monkeypatch.setenv("HF_HOME", str(tmp_path_factory.getbasetemp() / "absent"))
     for name in ("TELEMETRY", "XET", "UPDATE_CHECK"):
         monkeypatch.setenv(f"HF_HUB_DISABLE_{name}", "1")
     for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
