@@ -56,8 +56,8 @@ def _finish() -> None:
 
 
 def _finish_now() -> None:
-    if background := sys.modules.get("headrace._background"):
-        background.guard_exit_of_worker()
+    if saves := sys.modules.get("headrace._save_future"):
+        saves.guard_exit_of_worker()
     _core.finish_transfers()
 
 

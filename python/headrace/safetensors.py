@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from headrace import _background, _checkpoint, _core, _plain_arrays, _progress, _snapshot
 from headrace._checkpoint import Info, TensorInfo, Unmatched
+from headrace._save_future import SaveFuture
 
 if TYPE_CHECKING:
     from headrace._group import Call
@@ -183,7 +184,7 @@ def save_async(
     tied_once: bool = False,
     stream: object = None,
     **options: Any,
-) -> _background.SaveFuture:
+) -> SaveFuture:
     """As `save`, but return a future at once. The checkpoint holds the tensors as they are now.
 
     Those on a GPU are copied to pinned memory in their framework's current stream, and in `stream`

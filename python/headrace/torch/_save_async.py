@@ -3,6 +3,7 @@
 from typing import Any
 
 from headrace import _background, _core, _snapshot
+from headrace._save_future import SaveFuture
 from headrace._types import Path
 from headrace.torch._pickling import pickled
 from headrace.torch._save import is_file_object, storage_alignment, write_archive
@@ -10,7 +11,7 @@ from headrace.torch._save import is_file_object, storage_alignment, write_archiv
 
 def save_async(
     obj: object, location: Path | _core.File, snapshot: str = "host", **options: Any
-) -> _background.SaveFuture:
+) -> SaveFuture:
     """As `save`, but return a future at once. The file holds `obj` as it is at this call.
 
     GPU tensors are copied to pinned memory in torch's current stream. `snapshot="device"` copies

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.distributed._shard.sharded_tensor import ShardedTensor
 
-from headrace import _background
+from headrace import _save_future
 from headrace.torch._dcp._planners import arrived, is_plain
 from headrace.torch._snapshot import TensorSnapshot
 
@@ -183,7 +183,7 @@ def follow_save(caller: FrameType | None) -> None:
         _this_thread.earlier = os.getpid(), _follow_future(future, staged()).wait
     else:
         _this_thread.earlier = os.getpid(), lambda: _wait_without_future(staged)
-    _background.raise_dropped_failures()
+    _save_future.raise_dropped_failures()
 
 
 def wait_for_earlier_save() -> None:
@@ -217,7 +217,7 @@ def _follow_future(future: Any, staged: StagedState | None) -> threading.Event:
         finally:
             ended.set()
 
-    _background.follow(future, "a dcp.async_save", at_end)
+    _save_future.follow(future, "a dcp.async_save", at_end)
     return ended
 
 
