@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Info",
+    "SaveFuture",
     "TensorInfo",
     "Unmatched",
     "info",
