@@ -60,6 +60,14 @@ def test_reads_empty_writes_and_cancelled_writes_do_not_count(gpu, log):
     assert (size, shrinks) == (1004, True)
 
 
+def test_a_finished_write_no_longer_counts(log):
+    with hr.open(log, "w") as file:
+        for _ in range(500):  # The worker may be anywhere in its last steps.
+            file.write_async(PARTS[0])
+            file.truncate(3)
+            assert file.size == 3
+
+
 def test_truncating_takes_the_size_back(log):
     with hr.open(log, "w") as file:
         file.write_async(PARTS[0])

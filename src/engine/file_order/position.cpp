@@ -114,12 +114,23 @@ void Position::stop_waiting() noexcept {
   if (wake) wake();
 }
 
+std::vector<Position::Use> Position::remove_ranges() noexcept {
+  gone_ = true;
+  for (Use& use : uses_) use.set(in_stream_).remove(use.ranges);
+  return std::exchange(uses_, {});
+}
+
+void Position::end(std::atomic<bool>& done) noexcept {
+  std::unique_lock lock(positions->mutex);
+  const std::vector<Use> uses = remove_ranges();
+  done.store(true, std::memory_order_release);
+  lock.unlock();
+}
+
 void Position::leave() noexcept {
   std::vector<std::function<void()>> wakes;
   std::unique_lock lock(positions->mutex);
-  gone_ = true;
-  for (Use& use : uses_) use.set(in_stream_).remove(use.ranges);
-  const std::vector<Use> uses = std::exchange(uses_, {});
+  const std::vector<Use> uses = remove_ranges();
   const std::function<void()> own = std::exchange(wake_, {});
   for (const auto& waiter : std::exchange(waiters_, {})) {
     if (waiter->gone_) continue;

@@ -43,6 +43,9 @@ class Position : public std::enable_shared_from_this<Position> {
   void stop_waiting() noexcept;
   /// Once the transfer has done with its local files. A second call does nothing.
   void leave() noexcept;
+  /// Sets the transfer's flag and removes its ranges in one step, so that whoever sees it done no
+  /// longer counts it in a file's size. `leave` must follow, for those that are waiting.
+  void end(std::atomic<bool>& done) noexcept;
 
   /// The furthest end of the earlier writes in the way of what it reads from a target, or 0.
   std::uint64_t furthest_write(std::size_t target);
@@ -73,6 +76,7 @@ class Position : public std::enable_shared_from_this<Position> {
 
   void collect(const Request& request);
   Position* find_earlier(Cursor& cursor, bool also_in_streams);
+  std::vector<Use> remove_ranges() noexcept;
   void wait_for_next() noexcept;
 
   std::weak_ptr<Transfer> transfer_;

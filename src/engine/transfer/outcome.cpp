@@ -212,7 +212,11 @@ void Outcome::publish() {
   }
   callbacks_.clear();
   settled_ = true;
-  done_.store(true, std::memory_order_release);
+  if (position_) {
+    position_->end(done_);
+  } else {
+    done_.store(true, std::memory_order_release);
+  }
   finished_.notify_all();
   lock.unlock();
   // Last, so that a later transfer is not done first, unless the position was left early.
