@@ -5,6 +5,8 @@ from collections.abc import Container, Iterator, Mapping
 
 import torch
 
+from headrace import _snapshot
+
 
 def storage_ptr(tensor: torch.Tensor) -> int:
     """The address of the tensor's storage, or 0 if it has none."""
@@ -53,8 +55,7 @@ def stand_ins(tensors: Mapping[str, torch.Tensor], stored: Container[str] = ()) 
 
 def _bounds(tensor: torch.Tensor) -> tuple[int, int]:
     start = int(tensor.storage_offset())
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    end = start + sum((extent - 1) * stride for extent, stride in steps) + 1
+    end = start + _snapshot.reach(tensor.shape, tensor.stride()) + 1
     return start * tensor.element_size(), end * tensor.element_size()
 
 

@@ -8,7 +8,7 @@ import torch
 from torch.distributed.checkpoint import DefaultLoadPlanner
 from torch.distributed.checkpoint._extension import ExtensionRegistry
 
-from headrace import _core
+from headrace import _core, _snapshot
 from headrace.torch import _archive, _load
 from headrace.torch._dcp._metadata import Item
 from headrace.torch._dcp._pickles import AllowList
@@ -151,7 +151,7 @@ def _destination(read: Read, planner: Any) -> Any:
 def _end_of(tensor: Any) -> int:
     if tensor.is_contiguous():
         return int(tensor.data_ptr() + tensor.nbytes)
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    last = _snapshot.reach(tensor.shape, tensor.stride())
     return int(tensor.data_ptr() + (last + 1) * tensor.itemsize)
 
 
