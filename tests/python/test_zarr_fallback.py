@@ -1,5 +1,6 @@
 """The codecs and types that are read through zarr-python."""
 
+import bz2
 import json
 import pickle
 import shutil
@@ -121,8 +122,8 @@ def test_damage_is_a_value_error_with_its_key(root, values, options, key):
 
 def test_crops_decode_a_chunk_that_they_share_once(monkeypatch, root):
     create(root, VALUES, chunks=(10, 6), **BZ2)
-    decoded, decode = [], numcodecs.BZ2.decode
-    monkeypatch.setattr(numcodecs.BZ2, "decode", lambda *a: decoded.append(1) or decode(*a))
+    decoded, decompressor = [], bz2.BZ2Decompressor
+    monkeypatch.setattr(bz2, "BZ2Decompressor", lambda: decoded.append(1) or decompressor())
     # The first ones share four chunks, and the last has two of its own.
     origins = [[row, row // 2] for row in range(10)] + [[0, 22]]
     assert_same(hr.zarr.open(root).read_boxes(origins, (5, 4)), crops(VALUES, origins, (5, 4)))
