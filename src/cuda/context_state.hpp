@@ -24,9 +24,9 @@ struct CopyStream {
   std::atomic<unsigned> users = 0;
 };
 
-/// Two, so that one's copy covers the gap between two of the other's. No more, because an H200 has
-/// just four queues for uploads: an application's copy behind a long kernel blocks one of them, and
-/// the driver puts a stream there once the others are busy.
+/// Two, so that one's kernel covers the gap between two of the other's, and other work can pass a
+/// load. No more, because an H200 has just four queues for uploads: an application's copy behind a
+/// long kernel blocks one of them, and the driver puts a stream there once the others are busy.
 inline constexpr std::size_t copy_stream_count = 2;
 
 /// All null if they could not be loaded.

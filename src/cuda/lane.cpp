@@ -34,23 +34,25 @@ void set_up(detail::ContextState& state) {
   state.has_copy_streams = true;
 }
 
-CopyStream& join_quietest(detail::ContextState& state) {
+CopyStream& join_stream(detail::ContextState& state, Traffic traffic) {
   if (!state.has_copy_streams) set_up(state);
   const std::lock_guard lock(state.mutex);
-  CopyStream& quietest =
-      *std::min_element(state.copy_streams.begin(), state.copy_streams.end(),
-                        [](const CopyStream& a, const CopyStream& b) { return a.users < b.users; });
-  ++quietest.users;
-  return quietest;
+  const auto users = [](const CopyStream& each) { return each.users.load(); };
+  // The last, since other traffic takes the first while all are idle.
+  CopyStream& chosen = traffic == Traffic::long_uploads
+                           ? state.copy_streams.back()
+                           : *std::ranges::min_element(state.copy_streams, {}, users);
+  ++chosen.users;
+  return chosen;
 }
 
 }  // namespace
 
-LaneLease::LaneLease(Context context)
+LaneLease::LaneLease(Context context, Traffic traffic)
     : current_(context),
       state_(detail::ContextState::of(context)),
       marks_(take_marks(state_)),
-      shared_(join_quietest(state_)) {}
+      shared_(join_stream(state_, traffic)) {}
 
 LaneLease::~LaneLease() {
   if (busy_) current_->StreamSynchronize(stream());

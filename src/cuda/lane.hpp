@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -8,11 +9,20 @@
 
 namespace headrace::cuda {
 
+/// What a lane is going to carry, which decides its stream.
+enum class Traffic : std::uint8_t {
+  /// They share one stream, in which they follow each other without a gap. From two streams, copies
+  /// of 2 MiB reach an H200 about 7% more slowly.
+  long_uploads,
+  /// It takes the stream with the fewest users.
+  other,
+};
+
 /// One thread's use of a copy stream, whose context is current meanwhile. When it ends, it waits
 /// for whatever is still queued, so that a failure never leaves a copy touching memory.
 class LaneLease {
  public:
-  explicit LaneLease(Context context);
+  explicit LaneLease(Context context, Traffic traffic = Traffic::other);
   LaneLease(const LaneLease&) = delete;
   LaneLease& operator=(const LaneLease&) = delete;
   ~LaneLease();

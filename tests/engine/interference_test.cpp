@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "cuda/lane.hpp"
 #include "support/streams.hpp"
 
 namespace headrace::test {
@@ -38,6 +39,20 @@ TEST_F(Interference, TheDefaultStreamsOfTwoThreadsAreTwoStreams) {
   blocker.release();
   EXPECT_EQ(parked.check_bytes_done(), kMiB);
   EXPECT_BYTES(device->bytes(), content);
+}
+
+TEST_F(Interference, LongUploadsShareAStreamWhichShortOnesPass) {
+  EXPECT_EQ(file.read(device->span()), kSize);  // Whatever is set up once may wait for all streams.
+  const Memory small(MemoryKind::device, kBlock);
+  cuda::LaneLease load(Device(0).context(), cuda::Traffic::long_uploads);
+  Blocker blocker(load.stream());
+  EXPECT_EQ(file.read(small.span(), 0, After::ready()), kBlock);
+  const Future large = file.read_async(device->span(), 0, After::ready());
+  EXPECT_FALSE(large.wait(kMoment));
+  EXPECT_FALSE(blocker.timed_out());
+  blocker.release();
+  EXPECT_EQ(large.result(), kSize);
+  EXPECT_BYTES(small.bytes(), Bytes(content.begin(), content.begin() + kBlock));
 }
 
 TEST_F(Interference, AMappingPinnedDuringAWriteIsNotTrustedAfterIt) {

@@ -44,6 +44,10 @@ std::size_t SlotCopy::table_bytes(const Task& task) {
   return (rows_for(task, 0) * sizeof(Segment)) + (task.boxes.size() * sizeof(cuda::Box));
 }
 
+bool SlotCopy::is_for_copy_engines(const Task& task) {
+  return !task.segments.empty() && task.payload >= task.segments.size() * least_for_copy_engine;
+}
+
 void SlotCopy::write_table() const {
   if (!task_.boxes.empty()) cuda::write_box_table(task_.boxes, slot_.host + table_offset(task_));
   if (rows_ == 0) return;

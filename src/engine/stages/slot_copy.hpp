@@ -23,6 +23,8 @@ class SlotCopy {
 
   /// The most that the table takes for these segments, alone or among others.
   static std::size_t table_bytes(const Task& task);
+  /// Whether it has segments, and they are long on average.
+  static bool is_for_copy_engines(const Task& task);
 
   /// Must come before the queued work runs. Never calls CUDA.
   void write_table() const;

@@ -16,19 +16,25 @@ namespace {
 
 using memory::StagingPool;
 
-/// For tasks of one direction, place and way. The thread works on the host's part of one stage
-/// while the GPU works on another's.
+cuda::Traffic traffic_of(const Task& task) {
+  const bool uploads = task.place != 0 && task.direction == Direction::read;
+  return uploads && SlotCopy::is_for_copy_engines(task) ? cuda::Traffic::long_uploads
+                                                        : cuda::Traffic::other;
+}
+
+/// For tasks of one direction, place, way and traffic. The thread works on the host's part of one
+/// stage while the GPU works on another's.
 class WorkerDriver {
  public:
   WorkerDriver(const Job& job, TaskPermits& permits, const Task& first)
       : job_(job), permits_(permits), first_(first) {
-    if (first.place != 0) lane_.emplace(job.context_of(first));
+    if (first.place != 0) lane_.emplace(job.context_of(first), traffic_of(first));
     if (first.way == Way::cufile) batch_.emplace();
   }
 
   bool suits(const Task& task) const {
     return task.place == first_.place && task.direction == first_.direction &&
-           task.way == first_.way;
+           task.way == first_.way && traffic_of(task) == traffic_of(first_);
   }
 
   void move(const Task& task) {
