@@ -120,6 +120,19 @@ def test_damage_is_a_value_error_with_its_key(root, values, options, key):
             future.result(60)
 
 
+def test_a_read_that_has_failed_looks_for_no_damaged_key(monkeypatch, root):
+    create(root, VALUES, chunks=(10, 6), **BZ2)
+    array, looked, earlier = hr.zarr.open(root), [], set(threading.enumerate())
+    create(root, VALUES.astype("f8"), chunks=(10, 6), zarr_format=2, overwrite=True)
+    monkeypatch.setattr(zarr.Array, "get_block_selection", lambda *a, **k: looked.append(1))
+    with pytest.raises(OSError, match="replaced or made smaller"):
+        array.read()
+    for thread in set(threading.enumerate()) - earlier:
+        if thread.name == "hr-zarr-python":
+            thread.join(60)
+    assert not looked
+
+
 def test_crops_decode_a_chunk_that_they_share_once(monkeypatch, root):
     create(root, VALUES, chunks=(10, 6), **BZ2)
     decoded, decompressor = [], bz2.BZ2Decompressor

@@ -5,8 +5,9 @@ import importlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from json import JSONDecodeError
 from typing import Any
 
@@ -29,6 +30,13 @@ _NO_PART_OF_THE_ENCODING = ("shape", "attributes", "dimension_names")
 
 def shape_of(axes: Sequence[Axis]) -> Shape:
     return tuple(len(axis) for axis in axes if not isinstance(axis, int))
+
+
+class _Damage(Exception):
+    """An error that does not name its key yet, and the selection that the key is in."""
+
+    def __init__(self, error: ValueError, axes: Sequence[Axis]) -> None:
+        self.error, self.axes = error, axes
 
 
 class Source:
@@ -58,7 +66,13 @@ class Source:
 
     def run(self, calls: Sequence[Callable[[], Any]], has_ended: HasEnded) -> list[Any]:
         """Calls of `values` go through here, which also sees that the array is still the same."""
-        return self._calls.run([self._require_same_array, *calls], has_ended)[1:]
+        try:
+            return self._calls.run([self._require_same_array, *calls], has_ended)[1:]
+        except _Damage as damage:
+            error, axes = damage.error, damage.axes
+        # zarr-python does not say which key it failed on, so they are read again one by one.
+        self._calls.run([partial(self._try_key, each) for each in self._keys_in(axes)], has_ended)
+        raise error
 
     def values(self, axes: Sequence[Axis]) -> Values:
         array = self.array
@@ -66,27 +80,28 @@ class Source:
         try:
             with _as_value_errors(f"cannot load '{self.location.name}' through zarr-python"):
                 values = read(tuple(map(_index_of, axes)), prototype=self._host)
-        except ValueError:
-            self._refuse_damaged_key(axes)
-            raise
+        except ValueError as error:
+            raise _Damage(error, axes) from error
         kept = [axis for axis in axes if not isinstance(axis, int)]
         turned = tuple(number for number, axis in enumerate(kept) if _is_backwards(axis))
         values = np.asarray(values, array.dtype).reshape(shape_of(axes))
         return np.flip(values, turned) if turned else values
 
-    def _refuse_damaged_key(self, axes: Sequence[Axis]) -> None:
-        """zarr-python does not say which key it failed on, so they are read again one by one."""
+    def _keys_in(self, axes: Sequence[Axis]) -> Iterable[Shape]:
+        """By their places in the grid."""
         if self.chunks is None:
-            return
+            return ()
         touched = [
             sorted({index // length for index in ([axis] if isinstance(axis, int) else axis)})
             for axis, length in zip(axes, self.shards or self.chunks, strict=True)
         ]
+        return itertools.product(*touched)
+
+    def _try_key(self, place: Shape) -> None:
         folder = self.location.name.removesuffix("/")
-        for block in itertools.product(*touched):
-            key = self.array.metadata.encode_chunk_key(block)
-            with _as_value_errors(f"cannot load '{folder}/{key}' through zarr-python"):
-                self.array.get_block_selection(block, prototype=self._host)
+        key = self.array.metadata.encode_chunk_key(place)
+        with _as_value_errors(f"cannot load '{folder}/{key}' through zarr-python"):
+            self.array.get_block_selection(place, prototype=self._host)
 
     def _require_same_array(self) -> None:
         old = self.array
