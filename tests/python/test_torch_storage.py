@@ -247,11 +247,22 @@ def is_mapped(address):
     return ctypes.CDLL(None).mincore(page, ctypes.c_size_t(1), ctypes.create_string_buffer(1)) == 0
 
 
+def tensor_that_free_unmaps(torch):
+    """malloc maps so large a block once its heap has no room, and notes that before the block."""
+    in_the_heap = []
+    for _ in range(64):
+        tensor = torch.empty(64 * MiB, dtype=torch.uint8)
+        if ctypes.c_size_t.from_address(tensor.data_ptr() - 8).value & 2:
+            return tensor
+        in_the_heap.append(tensor)
+    pytest.skip("this malloc does not map large blocks")
+
+
 @pytest.mark.parametrize("labelled", ["cpu", "cuda"])
 @pytest.mark.parametrize("change", ["none", "resized", "swapped", "wrapped"])
 def test_a_block_is_freed_once_by_its_last_user(cpu_torch, labelled, change):
-    """malloc unmaps so large a block. The label makes it one of a GPU's pool to Headrace."""
-    tensor = cpu_torch.empty(64 * MiB, dtype=cpu_torch.uint8)
+    """The label makes it one of a GPU's pool to Headrace."""
+    tensor = tensor_that_free_unmaps(cpu_torch)
     storage, address = tensor.untyped_storage(), tensor.data_ptr()
     heir = cpu_torch.UntypedStorage(0)
     if change == "swapped" and not hasattr(heir, "_swap_data_ptr_"):
