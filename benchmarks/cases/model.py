@@ -90,7 +90,7 @@ def size_of(state: dict[str, Any]) -> int:
 
 
 def compare_loads(options: Options) -> list[Row]:
-    bench, rows = Bench(options), []
+    bench, rows = Bench(options, peers=[]), []
     torch, cls = load_torch(), importlib.import_module("transformers").AutoModelForCausalLM
     folder = bench.options.folder / "llama"
     expected = write_model(bench, folder)

@@ -14,8 +14,8 @@ from benchmarks.harness.results import Row, Sample
 SWEEP = kvikio_grid(num_threads=(2, 4), task_size=(MiB, 4 * MiB, 16 * MiB))
 
 
-def measure(options: Options) -> Row:
-    bench, size = Bench(options), options.size(2 * GiB)
+def measure(options: Options, peers: list[Contender]) -> Row:
+    bench, size = Bench(options, peers), options.size(2 * GiB)
     path, out = bench.sample_file(size), bench.destination(size)
 
     def load(contender: Contender) -> int:
@@ -32,7 +32,7 @@ def measure(options: Options) -> Row:
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    yield in_fresh_process(partial(measure, bench.options), cores=2)
+    yield in_fresh_process(partial(measure, bench.options, bench.peers), cores=2)
 
 
 CASE = Case("an unregistered mapped file, on two cores", run, order=100, time_limit=40)

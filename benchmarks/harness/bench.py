@@ -15,7 +15,7 @@ from benchmarks.harness.results import Row, Sample, Series
 
 
 class Bench:
-    def __init__(self, options: Options, peers: Sequence[Contender] = ()) -> None:
+    def __init__(self, options: Options, peers: Sequence[Contender]) -> None:
         self.options = options
         self.headraces = [HEADRACE, *(Contender("Headrace", each) for each in options.variants)]
         self.peers = list(peers)
