@@ -30,6 +30,8 @@ RANGES_PER_OBJECT = 10
 # So large that an object's ranges are too far apart to be fetched as one.
 OBJECT_BYTES = 256 * MiB
 REACTOR_COUNTS = (4, 8, 16)
+# Both libraries need more than one run to open all their connections.
+OPENING_RUNS = 3
 
 
 @dataclass(frozen=True)
@@ -123,9 +125,10 @@ def measure(bench: Bench, job: Job) -> Row:
     sweep = []
     if bench.peers:
         tuned = [Entry(each, trial) for each in kvikio_grid(num_threads=job.thread_counts)]
-        sweep = interleave(bench, job.size, tuned, runs=3)  # The first opens the connections.
+        sweep = interleave(bench, job.size, tuned, OPENING_RUNS)
         best = [min(sample.seconds for sample in series.samples) for series in sweep]
         entries.append(tuned[best.index(min(best))])
+    interleave(bench, job.size, entries, OPENING_RUNS)
     series = interleave(bench, job.size, entries, bench.options.runs)
     polling = {
         reactors: in_fresh_process(partial(with_multi_poll, job, reactors, 3))
