@@ -120,6 +120,19 @@ def test_damage_is_a_value_error_with_its_key(root, values, options, key):
             future.result(60)
 
 
+def test_the_search_for_a_damaged_key_ends_there(monkeypatch, root):
+    """Each key that it tries is decoded whole, and may be a large shard."""
+    create(root, VALUES, chunks=(10, 6), **BZ2)
+    (root / "0.1").write_bytes(b"BZh9 nonsense")
+    tried, read = [], zarr.Array.get_block_selection
+    monkeypatch.setattr(
+        zarr.Array, "get_block_selection", lambda *a, **k: tried.append(a[1]) or read(*a, **k)
+    )
+    with pytest.raises(ValueError, match=r"a\.zarr/0\.1' through zarr-python"):
+        hr.zarr.open(root).read()
+    assert tried == [(0, 0), (0, 1)]
+
+
 def test_a_read_that_has_failed_looks_for_no_damaged_key(monkeypatch, root):
     create(root, VALUES, chunks=(10, 6), **BZ2)
     array, looked, earlier = hr.zarr.open(root), [], set(threading.enumerate())

@@ -71,7 +71,8 @@ class Source:
         except _Damage as damage:
             error, axes = damage.error, damage.axes
         # zarr-python does not say which key it failed on, so they are read again one by one.
-        self._calls.run([partial(self._try_key, each) for each in self._keys_in(axes)], has_ended)
+        for place in self._keys_in(axes):
+            self._calls.run([partial(self._try_key, place)], has_ended)
         raise error
 
     def values(self, axes: Sequence[Axis]) -> Values:
