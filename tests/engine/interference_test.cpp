@@ -52,7 +52,7 @@ TEST_F(Interference, LongUploadsShareAStreamWhichShortOnesPass) {
   EXPECT_FALSE(blocker.timed_out());
   blocker.release();
   EXPECT_EQ(large.result(), kSize);
-  EXPECT_BYTES(small.bytes(), Bytes(content.begin(), content.begin() + kBlock));
+  EXPECT_BYTES(small.bytes(), slice(content, 0, kBlock));
 }
 
 TEST_F(Interference, AMappingPinnedDuringAWriteIsNotTrustedAfterIt) {
