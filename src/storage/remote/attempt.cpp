@@ -100,7 +100,6 @@ Attempt::Attempt(CURLM* multi, std::shared_ptr<Call> served, Message message)
   if (message_.method == "HEAD") set(CURLOPT_NOBODY, 1L);
   if (message_.method == "PUT" || message_.method == "POST") set_body();
   set_headers();
-  if (curl().multi_add_handle(multi_, handle()) != CURLM_OK) throw std::bad_alloc();
 }
 
 Attempt::~Attempt() {

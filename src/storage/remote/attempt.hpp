@@ -8,7 +8,8 @@
 
 namespace headrace::storage::remote {
 
-/// One request on the wire, as an easy handle in a multi handle for as long as it lives.
+/// One request on the wire, as an easy handle. A `Connection` adds that to `multi`, where it stays
+/// for as long as this lives.
 class Attempt {
  public:
   Attempt(CURLM* multi, std::shared_ptr<Call> served, Message message);

@@ -32,12 +32,11 @@ Connection::~Connection() { curl().share_cleanup(cache_); }
 
 void Connection::carry(CURLM* multi, CURL* easy) {
   open_ = false;
-  // A handle is given its cache as it is added.
-  curl().multi_remove_handle(multi, easy);
   curl().easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, on_open);
   curl().easy_setopt(easy, CURLOPT_SOCKOPTDATA, this);
   curl().easy_setopt(easy, CURLOPT_CLOSESOCKETFUNCTION, close_socket);
   curl().easy_setopt(easy, CURLOPT_CLOSESOCKETDATA, counting_ ? &sockets_ : nullptr);
+  // A handle is given its cache as it is added.
   if (curl().easy_setopt(easy, CURLOPT_SHARE, cache_) != CURLE_OK ||
       curl().multi_add_handle(multi, easy) != CURLM_OK) {
     throw std::bad_alloc();

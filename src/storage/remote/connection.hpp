@@ -15,7 +15,7 @@ class Connection {
   Connection& operator=(const Connection&) = delete;
   ~Connection();
 
-  /// Has a request use it. The handle has just been added to `multi`, and must not outlive this.
+  /// Adds a request's handle to `multi`, to go by this connection, which it must not outlive.
   void carry(CURLM* multi, CURL* easy);
 
   /// Its request has run to its end, after which it may be left open.
