@@ -32,11 +32,7 @@ StreamDriver::StreamDriver(const Job& job, StreamStages stages)
       outcome_(job.outcome().shared_from_this()),
       all_(std::move(stages)),
       count_(all_.stages.size()),
-      // One thread takes the steps in the order of their tasks.
-      loops_(std::make_shared<LoopQueue>(
-          Workers::for_streams(),
-          std::ranges::any_of(job.tasks(), &Task::chained) ? 1 : job.workers(),
-          job.resources().pool_size())),
+      loops_(make_loop_queue()),
       states_(count_, StageState::waiting) {}
 
 StreamDriver::StreamDriver(std::unique_ptr<Job> job, StreamStages stages,
@@ -49,6 +45,17 @@ StreamDriver::StreamDriver(std::unique_ptr<Job> job, StreamStages stages,
 StreamDriver::StreamDriver(std::shared_ptr<TakenTasks> taken, StreamStages stages)
     : StreamDriver(taken->job, std::move(stages)) {
   taken_ = std::move(taken);
+}
+
+std::shared_ptr<LoopQueue> StreamDriver::make_loop_queue() {
+  // One thread takes the steps of a chain in the order of their tasks.
+  const unsigned width = std::ranges::any_of(job_.tasks(), &Task::chained) ? 1 : job_.workers();
+  // While every core is busy, a worker sees a buffer fall free sooner than the watcher does. It
+  // looks only once its steps are counted, as waking others would delay the end of their stage.
+  // Every loop keeps the driver alive.
+  const Then look = [this] { advance(std::unique_lock(mutex_)); };
+  return std::make_shared<LoopQueue>(Workers::for_streams(), width, job_.resources().pool_size(),
+                                     look);
 }
 
 void StreamDriver::start(const Stream& stream) {
@@ -240,12 +247,10 @@ void StreamDriver::begin_steps(std::size_t index, StageState next) {
     states_[index] = next;
     return;
   }
-  const auto run = [this, stage, now](std::size_t step) {
+  const auto run = [stage, now](std::size_t step) {
     const base::Trace trace("stream step", 0);
     if (now == StageState::blanking) return stage->blank(step);
     now == StageState::preparing ? stage->before(step) : stage->after(step);
-    // While every core is busy, this sees a buffer fall free sooner than the watcher does.
-    advance(std::unique_lock(mutex_));
   };
   const auto loop = ParallelLoop::of(steps, now == StageState::blanking ? nullptr : outcome_, run,
                                      ending([this, index, next] { states_[index] = next; }));

@@ -64,6 +64,7 @@ class StreamDriver final : public std::enable_shared_from_this<StreamDriver> {
 
   StreamDriver(const Job& job, StreamStages stages);
 
+  std::shared_ptr<LoopQueue> make_loop_queue();
   void queue(CUstream stream) const;
   void watch_context(const Stream& stream);
 

@@ -19,6 +19,7 @@ bool LoopQueue::take_turn(const Turn& turn) noexcept {
     const std::shared_ptr<ParallelLoop> loop = loops_.front();
     lock.unlock();
     if (loop->take_turn(turn)) return true;
+    on_leaving_();
     lock.lock();
     if (!loops_.empty() && loops_.front() == loop) loops_.pop_front();
     if (!loops_.empty() && turn.over()) return true;
