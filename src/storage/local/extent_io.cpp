@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstring>
 #include <memory>
 #include <shared_mutex>
@@ -20,6 +21,12 @@ namespace {
 // Threads that share a descriptor fight over its reference count on every call. From this many
 // calls on, that costs more than opening the file again.
 constexpr std::size_t extents_worth_a_descriptor = 24;
+
+// ext4 and XFS let one buffered writer into a file at a time, and have the others spin. For a write
+// of this size, sleeping costs less. A sleeper can be passed over, so in the end it joins the
+// kernel's queue, which is fair.
+constexpr std::uint64_t least_write_to_sleep_for = 256 * KiB;
+constexpr std::chrono::milliseconds longest_sleep(10);
 
 // A processor first compares the addresses of loads and stores modulo this.
 constexpr std::uint64_t aliasing_period = 4 * KiB;
@@ -120,6 +127,10 @@ void ExtentIo::write_buffered(std::span<const Extent> extents, std::byte* base) 
   const std::shared_lock lock(size_lock(file_.identity()));
   const auto others = locks_.share(pages_around(extents));
   for (const Extent& extent : extents) {
+    std::unique_lock<std::timed_mutex> turn;
+    if (extent.size >= least_write_to_sleep_for && file_.file_system().is_ext4_or_xfs()) {
+      turn = std::unique_lock(*long_writer_, std::chrono::system_clock::now() + longest_sleep);
+    }
     file_.write(file_.fd(), extent.offset, extent.in(base), extent.size);
   }
 }

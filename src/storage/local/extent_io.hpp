@@ -1,8 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 #include <span>
 
+#include "base/fork.hpp"
 #include "base/lazy.hpp"
 #include "storage/local/direct_io.hpp"
 #include "storage/local/handle.hpp"
@@ -18,6 +20,9 @@ class ExtentIo {
   /// `route` is the one with which the file was opened.
   ExtentIo(const Handle& file, const WriteLocks& locks, Route route, bool writes)
       : file_(file), locks_(locks), route_(route), writes_(writes) {}
+  ExtentIo(const ExtentIo&) = delete;
+  ExtentIo& operator=(const ExtentIo&) = delete;
+  ~ExtentIo() { long_writer_.destroy(); }
 
   /// With `may_reopen`, many reads through the page cache get an opening of their own.
   void move(const Access& access, bool may_reopen, base::RouteBytes& moved);
@@ -45,6 +50,7 @@ class ExtentIo {
   bool writes_;
   ReadOpenings openings_{file_};
   base::Lazy<DirectIo> direct_;
+  mutable base::PerProcess<std::timed_mutex> long_writer_;  // Only saves CPU, and guards nothing.
   std::atomic<int> exact_readers_ = 0;  // Those who have stopped the reading ahead.
 };
 
